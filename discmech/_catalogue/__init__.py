@@ -1,0 +1,1 @@
+"""The models of the catalogue, written with the public interface alone."""

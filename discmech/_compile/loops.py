@@ -1,0 +1,104 @@
+"""The two loops that play every program. They compile once, for all models.
+
+Both live in one file because Numba's cache does not notice an edit to a callee in another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from .._checks import Array, Indices
+
+# An instruction is four integers. The first is one of these codes, or else the address of a kernel,
+# which is followed by the address of its offsets and by its count.
+CLEAR, COPY, JUMP, JUMP_UNLESS, STOP_IF = range(5)
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _compiled(function: _Function) -> _Function:
+    try:
+        return cast(_Function, numba.njit(nogil=True, cache=True)(function))
+    except RuntimeError:  # no folder is writable
+        return cast(_Function, numba.njit(nogil=True)(function))
+
+
+def _call_by_address(typing_context: Any, address: Any, workspace: Any, offsets: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kernel = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3)
+        builder.call(builder.inttoptr(arguments[0], kernel.as_pointer()), arguments[1:])
+
+    return numba.void(*[numba.int64] * 4), generate
+
+
+_call = intrinsic(_call_by_address)
+
+
+@_compiled
+def play(code: Indices, w: Array) -> int:
+    """Run a program on the workspace. Returns zero, or the status of the stop that ended it."""
+    base = w.ctypes.data
+    k = 0
+    while k < len(code):
+        op, a, b = code[k, 0], code[k, 1], code[k, 2]
+        k += 1
+        if op > STOP_IF:
+            _call(op, base, a, b)
+        elif op == JUMP_UNLESS:
+            if w[a] == 0:
+                k = b
+        elif op == CLEAR:
+            for i in range(b):
+                w[numba.uint64(a + i)] = 0.0
+        elif op == COPY:
+            source = code[k - 1, 3]
+            for i in range(b):
+                w[numba.uint64(a + i)] = w[numba.uint64(source + i)]
+        elif op == JUMP:
+            k = b
+        elif w[a] != 0:
+            return int(b)
+    return 0
+
+
+@_compiled
+def march(
+    step: Indices,
+    observe: Indices,
+    w: Array,
+    clock: int,
+    grid: tuple[float, float],
+    steps: tuple[int, int, int],
+    columns: Indices,
+    table: Array,
+) -> tuple[int, int, int, int]:
+    """Play `step` from one index of the time grid (t0, h) to another, keeping the time in w[clock].
+
+    `steps` is (first, last, every). At each multiple of `every`, `observe` is played and the slots
+    `columns` fill a row of `table`. Returns the index reached, the rows filled, and the two statuses.
+    """
+    t0, h = grid
+    k, last, every = steps
+    due = (k // every + 1) * every
+    rows = 0
+    w[clock] = t0 + k * h
+    while k < last:
+        status = play(step, w)
+        if status:
+            return k, rows, status, 0
+        k += 1
+        w[clock] = t0 + k * h
+        if k == due:
+            due += every
+            status = play(observe, w)
+            if status:
+                return k, rows, 0, status
+            for j in range(len(columns)):
+                table[rows, j] = w[columns[j]]
+            rows += 1
+    return k, rows, 0, 0

@@ -1,0 +1,95 @@
+"""Turn kernels into machine code, and own that code."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from .kernel import DECLARATIONS, Kernel
+
+#: How many libraries stay compiled after the last model that uses them has gone.
+_KEPT = 64
+#: LLVM's optimising back end takes quadratic time on long straight-line code, so it gets only short kernels.
+_OPTIMISED_SIZE = 6000
+
+
+class _Work(threading.local):
+    """What this thread has compiled so far."""
+
+    seconds = 0.0
+    kernels = 0
+    depth = 0
+
+
+work = _Work()
+_lock = threading.RLock()
+_recent: OrderedDict[Library, None] = OrderedDict()
+_compiled: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Count the time as compilation, and keep other threads out: CasADi's symbols are not thread-safe."""
+    with _lock:
+        started = time.perf_counter()
+        work.depth += 1
+        try:
+            yield
+        finally:
+            work.depth -= 1
+            if not work.depth:
+                work.seconds += time.perf_counter() - started
+
+
+class Library:
+    """The machine code of some kernels, in an LLVM context that is freed with this object."""
+
+    def __init__(self, kernels: Sequence[Kernel], *, optimise: bool) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        context = llvm.create_context()
+        module = llvm.parse_assembly(DECLARATIONS + "".join(k.source for k in kernels), context)
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(),
+            features=llvm.get_host_cpu_features().flatten(),
+            opt=2 if optimise else 0,
+            jit=True,
+        )
+        engine = llvm.create_mcjit_compiler(module, machine)
+        weakref.finalize(self, _close, engine, context).atexit = False
+        engine.finalize_object()
+        self.addresses: dict[str, int] = {k.name: engine.get_function_address(k.name) for k in kernels}
+
+
+def _close(engine: Any, context: Any) -> None:
+    engine.close()
+    context.close()
+
+
+def load(kernels: Iterable[Kernel]) -> dict[str, Library]:
+    """The library that holds each kernel, by the kernel's name. Only new kernels are compiled."""
+    with compiling():
+        wanted = {kernel.name: kernel for kernel in kernels}
+        found = {name: library for name in wanted if (library := _compiled.get(name))}
+        for optimise in (True, False):
+            new = [
+                k for k in wanted.values() if k.name not in found and (k.size <= _OPTIMISED_SIZE) == optimise
+            ]
+            if new:
+                library = Library(new, optimise=optimise)
+                found |= dict.fromkeys(library.addresses, library)
+                work.kernels += len(new)
+        _compiled.update(found)
+        for library in found.values():
+            _recent[library] = None
+            _recent.move_to_end(library)
+        while len(_recent) > _KEPT:
+            _recent.popitem(last=False)
+        return found

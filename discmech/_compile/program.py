@@ -1,0 +1,162 @@
+"""Programs: kernel calls, branches and loops over one workspace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from .._checks import Array, Indices
+from . import loops, native
+from .kernel import Kernel
+from .memory import Call, View
+
+
+@dataclass(eq=False)
+class Batch:
+    """Many calls of few kernels, stored compactly."""
+
+    kernels: list[Kernel] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+    offsets: list[int] = field(default_factory=list)
+
+    def append(self, kernel: Kernel, offsets: Sequence[int]) -> None:
+        if self.kernels and self.kernels[-1] is kernel:
+            self.counts[-1] += 1
+        else:
+            self.kernels.append(kernel)
+            self.counts.append(1)
+        self.offsets.extend(offsets)
+
+
+@dataclass(frozen=True)
+class Clear:
+    target: View
+
+
+@dataclass(frozen=True)
+class Copy:
+    target: View
+    source: View
+
+
+@dataclass(frozen=True)
+class If:
+    flag: View
+    body: Program
+
+
+@dataclass(frozen=True)
+class While:
+    flag: View
+    body: Program
+
+
+@dataclass(frozen=True)
+class Stop:
+    """End the program if the flag is set. `explain` then reads the cause from the workspace."""
+
+    flag: View
+    explain: Callable[[Array], str]
+
+
+Instruction: TypeAlias = Call | Batch | Clear | Copy | If | While | Stop
+Program: TypeAlias = "Instruction | Sequence[Program]"
+
+
+class Failure(Exception):
+    """A program stopped. The message is the cause, as a clause."""
+
+
+def instructions(program: Program) -> Iterator[Instruction]:
+    """Every instruction, in order, those inside branches and loops too."""
+    if isinstance(program, Sequence):
+        for part in program:
+            yield from instructions(part)
+        return
+    yield program
+    if isinstance(program, If | While):
+        yield from instructions(program.body)
+
+
+def not_finite(program: Program, w: Array) -> str | None:
+    """The name of the first call's instance that turns finite numbers into NaN or infinity."""
+    for call in instructions(program):
+        if isinstance(call, Call) and call.name:
+            inputs, outputs = call.inspect(w)
+            guilty = np.isfinite(inputs).all(axis=1) & ~np.isfinite(outputs).all(axis=1)
+            if guilty.any():
+                return call.name(int(guilty.argmax()))
+    return None
+
+
+class Executable:
+    """A program linked to machine code. Any number of threads may run it, each on its own workspace."""
+
+    def __init__(self, program: Program) -> None:
+        with native.compiling():
+            kernels: set[Kernel] = set()
+            for instruction in instructions(program):
+                if isinstance(instruction, Call | Batch):
+                    kernels.update(
+                        instruction.kernels if isinstance(instruction, Batch) else [instruction.kernel]
+                    )
+            # The code holds raw addresses of the libraries and tables, so these keep them alive.
+            self._libraries = native.load(kernels)
+            self._tables: list[np.ndarray] = []
+            self._stops: list[Stop] = []
+            self._pieces: list[Indices] = [np.zeros((0, 4), dtype=np.int64)]
+            self._length = 0
+            self._lower(program)
+            self.code = np.concatenate(self._pieces)
+            self._pieces.clear()
+            loops.play(self.code[:0], np.zeros(1))  # the first call loads the loop
+
+    def __call__(self, w: Array) -> None:
+        status = loops.play(self.code, w)
+        if status:
+            raise self.failure(status, w)
+
+    def failure(self, status: int, w: Array) -> Failure:
+        return Failure(self._stops[status - 1].explain(w))
+
+    def _emit(self, *fields: object) -> Indices:
+        piece = np.zeros((np.size(np.asarray(fields[0])), 4), dtype=np.int64)
+        for j, values in enumerate(fields):
+            piece[:, j] = values
+        self._pieces.append(piece)
+        self._length += len(piece)
+        return piece
+
+    def _calls(self, kernels: Sequence[Kernel], counts: Sequence[int], offsets: Indices | list[int]) -> None:
+        table = np.ascontiguousarray(offsets, dtype=np.int32)
+        self._tables.append(table)
+        lengths = np.array([kernel.arity for kernel in kernels], dtype=np.int64) * counts
+        addresses = [self._libraries[kernel.name].addresses[kernel.name] for kernel in kernels]
+        self._emit(addresses, table.ctypes.data + table.itemsize * (np.cumsum(lengths) - lengths), counts)
+
+    def _lower(self, program: Program) -> None:
+        match program:
+            case Call(kernel, offsets):
+                self._calls([kernel], [len(offsets)], offsets)
+            case Batch(kernels, counts, table):
+                self._calls(kernels, counts, table)
+            case Clear(target):
+                self._emit(loops.CLEAR, target.start, target.size)
+            case Copy(target, source):
+                self._emit(loops.COPY, target.start, target.size, source.start)
+            case Stop(flag):
+                self._stops.append(program)
+                self._emit(loops.STOP_IF, flag.start, len(self._stops))
+            case If(flag, body) | While(flag, body):
+                top = self._length
+                branch = self._emit(loops.JUMP_UNLESS, flag.start)
+                self._lower(body)
+                if isinstance(program, While):
+                    self._emit(loops.JUMP, 0, top)
+                branch[0, 2] = self._length
+            case _:
+                for part in program:
+                    self._lower(part)

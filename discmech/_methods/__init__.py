@@ -1,0 +1,1 @@
+"""One file for each family of methods. A method turns a model into a scheme."""

@@ -1,0 +1,103 @@
+"""SciPy's error-controlled DOP853 on the compiled accelerations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._compile.program import Executable, Failure
+from .._errors import ModelError
+from .._model.model import Model
+from .._model.system import System
+from .explicit import VelocityScheme
+from .method import Method
+from .scheme import PythonStep, Scheme
+
+_TIGHTEST = 100 * float(np.finfo(float).eps)
+
+
+class Dop853(Method):
+    """Dormand and Prince's method of order 8, with SciPy's step control. `h` only spaces the output."""
+
+    def __init__(self, *, rtol: float = 1e-12, atol: float = 1e-12, name: str = "dop853") -> None:
+        super().__init__(name, 8, ())
+        self._tolerances = {"rtol": _checks.positive("rtol", rtol), "atol": _checks.positive("atol", atol)}
+        if rtol < _TIGHTEST:
+            raise ModelError(f"rtol must be at least {_TIGHTEST:.3g}, but it is {rtol}.")
+
+    def _build(self, model: Model) -> Scheme:
+        return Dop853Scheme(model, self._tolerances)
+
+
+class Dop853Scheme(VelocityScheme):
+    """Carries the start of the solver's latest step, so that its steps do not depend on the output times."""
+
+    def __init__(self, model: Model, tolerances: dict[str, float]) -> None:
+        super().__init__(model)
+        self._tolerances = tolerances
+        # The time, the size of step to try (zero at first), then q and v.
+        self._solver = self.carry("solver", self.memory.field(1, 2 + 2 * self.q.size))
+        self._play = Executable(self.accelerate)
+
+    def start(self, w: Array, system: System, q: Array, v: Array) -> None:
+        super().start(w, system, q, v)
+        self._solver.of(w)[:] = np.concatenate([self.t.of(w), [0.0], q.ravel(), v.ravel()])
+
+    def python_step(self, w: Array, system: System) -> PythonStep:
+        from scipy.integrate import DOP853
+
+        dynamics, n = self.dynamics, self.q.size
+        carried = self._solver.of(w)
+        causes: list[str] = []
+        latest: dict[bytes, tuple[Any, Callable[[float], Array]]] = {}
+
+        def rates(t: float, y: Array) -> Array:
+            dynamics.q.of(w)[:], dynamics.v.of(w)[:], dynamics.t.of(w)[:] = y[:n], y[n:], t
+            try:
+                if np.isfinite(y).all():
+                    self._play(w)
+                    return np.concatenate([y[n:], dynamics.x.of(w)])
+            except Failure as failure:
+                causes.append(str(failure))
+            return np.full(2 * n, np.nan)  # which makes the solver try a shorter step
+
+        def take(start: Array, direction: float) -> tuple[Any, Callable[[float], Array]]:
+            # A new solver for each step has no memory but `start`.
+            if start.tobytes() not in latest:
+                causes.clear()
+                solver = DOP853(
+                    rates,
+                    start[0],
+                    start[2:].copy(),
+                    direction * np.inf,
+                    first_step=start[1] or None,
+                    **self._tolerances,
+                )
+                if not np.isfinite(solver.h_abs):
+                    solver.h_abs = abs(self.h.of(w)[0])
+                solver.step()
+                if solver.status == "failed":
+                    raise Failure(
+                        causes[-1] if causes else f"the solver's step shrank to nothing at t = {solver.t:.9g}"
+                    )
+                latest.clear()
+                latest[start.tobytes()] = solver, solver.dense_output()
+            return latest[start.tobytes()]
+
+        def step(t: float, h: float) -> None:
+            start = carried.copy()
+            with np.errstate(all="ignore"):
+                solver, interpolant = take(start, np.sign(h))
+                while (t + h - solver.t) * h > 0:
+                    start = np.concatenate([[solver.t, solver.h_abs], solver.y])
+                    solver, interpolant = take(start, np.sign(h))
+                y = interpolant(t + h)
+            if not np.isfinite(y).all():
+                raise Failure(causes[-1] if causes else "the state is not finite")
+            carried[:], self.q.of(w)[:], self.v.of(w)[:] = start, y[:n], y[n:]
+
+        return step

@@ -1,0 +1,89 @@
+"""Classical explicit methods on the acceleration-level equations. They are free to drift."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import casadi as ca
+
+from .._checks import Array
+from .._compile.program import Copy, Program, not_finite
+from .._model.model import Model
+from .._model.system import System
+from .method import Method
+from .scheme import Scheme
+
+Rows = Sequence[Sequence[float]]
+
+
+class RungeKutta(Method):
+    """An explicit tableau, given as its rows below the first and then its weights.
+
+    With `new_velocity`, the position moves with the velocity at the end of the step.
+    """
+
+    def __init__(self, name: str, order: int, tableau: Rows, *, new_velocity: bool = False) -> None:
+        super().__init__(name, order, ())
+        self._tableau, self._new_velocity = tableau, new_velocity
+
+    def _build(self, model: Model) -> Scheme:
+        return RungeKuttaScheme(model, self._tableau, new_velocity=self._new_velocity)
+
+
+class VelocityScheme(Scheme):
+    """A scheme that carries q and v, and reports them as they are."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.q, self.v = self.carry_sum("q"), self.carry_sum("v")
+        dynamics = self.dynamics
+        self.observe = [
+            Copy(dynamics.q, self.q),
+            Copy(dynamics.v, self.v),
+            Copy(dynamics.t, self.t),
+            dynamics.update,
+        ]
+        #: Puts the acceleration at the point of `dynamics` into its x.
+        self.accelerate: Program = [dynamics.update, dynamics.accelerate().checked]
+
+    def start(self, w: Array, system: System, q: Array, v: Array) -> None:
+        self.q.of(w)[:], self.v.of(w)[:] = q.ravel(), v.ravel()
+
+
+class RungeKuttaScheme(VelocityScheme):
+    def __init__(self, model: Model, tableau: Rows, *, new_velocity: bool) -> None:
+        super().__init__(model)
+        assign, dynamics, h = self.memory.assign, self.dynamics, self.h.x
+        velocities, accelerations = ([self.layout.coordinates() for _ in tableau] for _ in range(2))
+
+        def increments(row: Sequence[float]) -> list[object]:
+            return [
+                h * sum(a * k.x for a, k in zip(row, ks, strict=False)) for ks in (velocities, accelerations)
+            ]
+
+        stages: list[Program] = []
+        for row, velocity, acceleration in zip([(), *tableau[:-1]], velocities, accelerations, strict=True):
+            dq, dv = increments(row)
+            stages += [
+                assign({dynamics.q: self.q.x + dq, dynamics.v: self.v.x + dv, velocity: self.v.x + dv}),
+                assign({dynamics.t: self.t.x + sum(row) * h}),
+                self.accelerate,
+                Copy(acceleration, dynamics.x),
+            ]
+        dq, dv = increments(tableau[-1])
+        if new_velocity:
+            dq = h * (self.v.x + dv)
+
+        # A potential can turn NaN while its gradient does not, so the values are checked too.
+        total = self.memory.field()
+        values = [
+            assign(add={total: dynamics.at(term, term.value)}, name=term.name)
+            for term in self.layout.lagrangian
+        ]
+        self.step = [
+            stages,
+            values,
+            assign(add={total: ca.sum1(self.q.x + dq + self.v.x + dv)}),
+            self.require_finite(total, lambda w: f"{not_finite(values, w) or 'the state'} is not finite"),
+            assign(self.accumulate(self.q, dq) | self.accumulate(self.v, dv)),
+        ]

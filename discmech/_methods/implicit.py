@@ -1,0 +1,139 @@
+"""What the schemes in position-momentum form share: each step solves for the increment u of q."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array, Indices
+from .._compile.memory import Call, View
+from .._compile.program import Clear, Copy, Program, not_finite
+from .._compile.symbol import SX
+from .._model.layout import Bound
+from .._model.metric import Metric
+from .._model.model import Model
+from .._model.system import System
+from .._solve.elements import Element, Multipliers, Unknowns
+from .._solve.newton import Newton
+from .scheme import Scheme
+
+#: The increments count as smooth while their second difference is below this share of their size.
+_SMOOTH = 0.1
+
+
+class Implicit(Scheme):
+    """The unknowns x hold `copies` vectors for each block, of which the last is u.
+
+    Solving for u, not the new position, keeps the digits that (q1 - q0)/h would lose. Likewise p changes
+    by an increment, the sum of `kicks`. A subclass lists its `elements` and `kicks`, then calls `finish`.
+    """
+
+    projects = True
+
+    def __init__(self, model: Model, copies: int = 1) -> None:
+        super().__init__(model)
+        self.copies = copies
+        self.q, self.p = self.carry_sum("q"), self.carry_sum("p")
+        self.x = self.layout.coordinates(copies)
+        # The last solution and its backward differences, from which the next is guessed.
+        self.history = [self.carry(f"history_{k}", self.memory.like(self.x)) for k in range(3)]
+        self.smooth = self.carry("smooth", self.memory.field())
+        self.metric = Metric(self.layout, self.q, lambda on: self.last_increment(on) / self.h.x, self.t.x)
+        self.prepare.append(self.metric.prepare)
+        self.elements: list[Element] = []
+        self.multipliers: list[Multipliers] = []
+        self._kicks: list[Call] = []
+        self._dp, self._total = self.layout.coordinates(), self.memory.field()
+
+    def split(self, x: SX) -> list[SX]:
+        """Each copy's vector, from the rows of x for some blocks."""
+        size = self.layout.model.size
+        rows = x.reshape((self.copies * size, -1))
+        return [ca.vec(rows[k * size : (k + 1) * size, :]) for k in range(self.copies)]
+
+    def join(self, vectors: Sequence[SX]) -> SX:
+        return ca.vec(ca.vertcat(*(vector.reshape((self.layout.model.size, -1)) for vector in vectors)))
+
+    def last_increment(self, on: Indices | None = None) -> SX:
+        return self.split((self.history[0] if on is None else self.history[0][on]).x)[-1]
+
+    def kick(self, term: Bound, impulse: SX, value: SX = 0) -> None:
+        """Add the impulse to p. The step fails unless it is finite, and the term's `value` too."""
+        self._kicks += self.memory.assign(
+            add={self._dp[term.on]: impulse, self._total: value + ca.sum1(impulse)}, name=term.name
+        )
+
+    def finish(self, unknowns: Unknowns, also: Callable[[SX], dict[View, SX]] = lambda u: {}) -> None:
+        """Build `solve` and `step`. `also` gives more assignments to make with the new increment."""
+        memory, x, h = self.memory, self.x, self.h
+        reference, size, roughness = (memory.field() for _ in range(3))
+        self.newton = Newton(memory, unknowns, self.multipliers, self.elements, reference)
+        previous, first, second = (field.x for field in self.history)
+
+        # From afar Newton's method can find a spurious root, such as a pendulum's far side. So after a
+        # rough step it starts near the old position, though not at rest, where drag has no direction.
+        guess = ca.if_else(self.smooth.x, previous + first + second, previous / 4)
+        weight = self.metric.weight.x
+        self.solve: Program = [
+            self.metric.update,
+            Clear(reference),
+            memory.assign({x: guess}, add={reference: ca.dot(weight * self.q.x, self.q.x)}),
+            self.newton.solve,
+            self.newton.check,
+        ]
+
+        def explain(w: Array) -> str:
+            return f"{not_finite(self._kicks, w) or 'the momentum'} is not finite"
+
+        u, bend = self.split(x.x)[-1], x.x - previous - first
+        commit = memory.assign(
+            {
+                **self.accumulate(self.q, u),
+                **self.accumulate(self.p, self._dp.x),
+                **dict(zip(self.history, (x.x, x.x - previous, bend), strict=True)),
+                **also(u),
+            },
+            add={size: ca.dot(weight * u, u), roughness: ca.dot(weight, self.split(bend)[-1] ** 2)},
+        )
+        tally = memory.assign(
+            {self.smooth: roughness.x < _SMOOTH**2 * size.x, size: 0, roughness: 0},
+            add={self.iterations: self.newton.iterations.x},
+        )
+        self.step = [
+            self.solve,
+            Clear(self._dp),
+            self._kicks,
+            self.require_finite(self._total, explain),
+            commit,
+            tally,
+        ]
+        self.locate: Program = [Copy(self.dynamics.q, self.q), Copy(self.dynamics.t, self.t)]
+        self.observe = self.observer(self.last_increment() / h.x)
+
+    def observer(self, guess: SX, *, keep_slip: SX = 0) -> Program:
+        """The carried p is only first-order accurate off the hidden constraint, so output projects a copy."""
+        dynamics = self.dynamics
+        return [
+            self.locate,
+            self.memory.assign({dynamics.v: guess}),
+            dynamics.update,
+            dynamics.project(self.p, keep_slip=keep_slip).checked,
+        ]
+
+    def fractions(self) -> Sequence[float]:
+        """Roughly how large each copy in x is, relative to u."""
+        return [1.0]
+
+    def start(self, w: Array, system: System, q: Array, v: Array) -> None:
+        t, h = self.t.of(w)[0], self.h.of(w)[0]
+        self.q.of(w)[:] = q.ravel()
+        self.p.of(w)[:] = system.at(q.ravel(), v.ravel(), t).p.ravel()
+        self.history[0].of(w)[:] = np.hstack([fraction * h * v for fraction in self.fractions()]).ravel()
+        self.smooth.of(w)[:] = 1
+
+    def shorten(self, w: Array, h: float) -> None:
+        for k, field in enumerate(self.history):
+            field.of(w)[:] *= h / self.h.of(w)[0] if k == 0 else 0
+        super().shorten(w, h)

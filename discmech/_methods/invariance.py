@@ -1,0 +1,67 @@
+"""Probe whether discrete gradients keep the declared momenta."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array
+from .._compile.divided import discrete_jacobian
+from .._compile.native import compiling
+from .._compile.symbol import SX
+from .._model.layout import Bound, Layout
+from .._model.model import pull_back
+
+
+def spoiled_momenta(
+    layout: Layout, functions: Sequence[tuple[Bound, SX]], shared: Array, q: Array, t: float
+) -> list[str]:
+    """Describe each function f(q, p) that has a symmetry whose momentum its discrete gradient loses.
+
+    The momentum J is kept if the bracket {J, f} vanishes with the discrete gradient of f, taken here
+    across a random step. The symbol `v` of each term stands for p.
+    """
+    model, memory = layout.model, layout.memory
+    if not model.symmetries:
+        return []
+    with compiling():
+        position, momentum, dq, dp, flow_q, flow_p = fields = [layout.coordinates() for _ in range(6)]
+        generators = {
+            name: [layout.bind(piece) for piece in pieces] for name, pieces in model.symmetries.items()
+        }
+        w, random = layout.workspace(shared), np.random.default_rng(0)
+        spread = 0.02 * (np.ptp(q) or np.abs(q).max() or 1.0)
+        for field, scale in zip(fields, (spread, 1.0, spread, 0.1), strict=False):
+            field.of(w)[:] = scale * random.normal(size=q.size)
+        position.of(w)[:] += q.ravel()
+
+        brackets = []
+        for term, f in functions:
+            x = ca.vertcat(term.q, term.v)
+            f = term.at(f, term.q, term.v, ca.SX(t))
+            middle, step, flow = (
+                ca.vertcat(a[term.on].x, b[term.on].x) for a, b in zip(fields[::2], fields[1::2], strict=True)
+            )
+            exact = ca.substitute(ca.jacobian(f, x), x, middle)
+            discrete = discrete_jacobian(f, x, middle - step, middle + step)
+            brackets.append(ca.vertcat(exact @ flow, discrete @ flow, ca.fabs(exact) @ ca.fabs(flow)))
+
+        spoiled = []
+        for name, terms in generators.items():
+            for k in range(model.generators(name)):
+                flow_q.of(w)[:] = flow_p.of(w)[:] = 0
+                for term in terms:
+                    n = term.q.numel()
+                    xi = term.value[k * n : (k + 1) * n]
+                    for field, value in ((flow_q, xi), (flow_p, -pull_back(xi, term.q, term.v))):
+                        value = term.at(value, position[term.on].x, momentum[term.on].x, ca.SX(t))
+                        np.add.at(w, field[term.on].slots, memory.evaluate(value, w))
+                for (term, _), bracket in zip(functions, brackets, strict=True):
+                    rows = np.abs(memory.evaluate(bracket, w))
+                    exact, discrete, size = rows.reshape(len(rows), 3, -1).transpose(1, 0, 2)
+                    lost = ((exact <= 1e-13 * size) & (discrete > 1e-10 * size)).any(axis=1)
+                    if lost.any():
+                        spoiled.append(f"the momentum {name!r}, because of {term.name(int(lost.argmax()))}")
+        return list(dict.fromkeys(spoiled))

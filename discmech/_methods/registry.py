@@ -1,0 +1,42 @@
+"""The methods that have names."""
+
+from __future__ import annotations
+
+from .._errors import ModelError, unknown
+from .adaptive import Dop853
+from .energy_momentum import EnergyMomentum
+from .explicit import RungeKutta
+from .method import Method
+from .variational import Named, Shake, Verlet, midpoint, trapezoid
+
+_GEOMETRIC = ("symmetric", "reversible", "momentum", "energy_bounded", "constraints")
+_VARIATIONAL = ("symplectic", *_GEOMETRIC)
+
+METHODS: dict[str, Method] = {
+    method.name: method
+    for method in (
+        Named(midpoint, name="del", order=2, preserves=_VARIATIONAL),
+        Named(trapezoid, name="rattle", order=2, preserves=_VARIATIONAL),
+        Shake(trapezoid, name="shake", order=2, preserves=_VARIATIONAL),
+        Verlet(trapezoid, name="verlet", order=2, preserves=set(_VARIATIONAL) - {"constraints"}),
+        EnergyMomentum("energy-momentum", 2, ("energy", *_GEOMETRIC)),
+        RungeKutta("euler", 1, [[1]]),
+        RungeKutta("semi-implicit-euler", 1, [[1]], new_velocity=True),
+        RungeKutta("rk4", 4, [[1 / 2], [0, 1 / 2], [0, 0, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]]),
+        Dop853(),
+    )
+}
+
+
+def get(method: str | Method) -> Method:
+    """The method of that name. A method object is returned as it is."""
+    if isinstance(method, Method):
+        return method
+    if not isinstance(method, str):
+        raise ModelError(
+            f"A method is a name or an object from dm.methods, not {method!r:.60}. "
+            "Wrap a discrete Lagrangian in dm.methods.Variational, and a step in dm.methods.Stepper."
+        )
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    return METHODS[method]

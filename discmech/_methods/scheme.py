@@ -1,0 +1,92 @@
+"""A scheme: one method on one model, as programs over one workspace. This is all that the driver sees."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import casadi as ca
+
+from .._checks import Array
+from .._compile.graph import is_finite, rounded
+from .._compile.memory import View
+from .._compile.program import Program, Stop
+from .._compile.symbol import SX
+from .._errors import ModelError
+from .._model.dynamics import Dynamics
+from .._model.layout import Layout
+from .._model.model import Memo, Model
+from .._model.system import System
+
+#: Takes the step of size h from time t, or raises `Failure`.
+PythonStep = Callable[[float, float], None]
+
+
+class Scheme(ABC):
+    """A subclass builds `step` and `observe`, and says how to `start`.
+
+    `step` takes the `carried` fields from the time in `t` to t + h. If it stops, it leaves them as they
+    were. They are the whole state: a copy of them restarts the run bit for bit, once `prepare` has played.
+
+    `observe` puts the state's position, velocity and time into `dynamics`, and changes nothing carried.
+    """
+
+    #: Whether `observe` ends by projecting with `dynamics`, whose factors can then be used again.
+    projects = False
+
+    def __init__(self, model: Model) -> None:
+        self.layout = Layout(model)
+        self.memory = self.layout.memory
+        self.dynamics = Dynamics(self.layout)
+        self.t, self.h = self.memory.field(), self.memory.field()
+        #: Newton iterations spent in steps.
+        self.iterations = self.memory.field()
+        self.carried: dict[str, View] = {}
+        self.prepare: list[Program] = [self.dynamics.prepare]
+        self.step: Program = []
+        self.observe: Program = []
+        self.cache = Memo()
+        self._remainders: dict[View, View] = {}
+
+    def carry(self, name: str, field: View) -> View:
+        self.carried[name] = field
+        return field
+
+    def carry_sum(self, name: str) -> View:
+        """A carried vector that grows by `accumulate`."""
+        total = self.carry(name, self.layout.coordinates())
+        self._remainders[total] = self.carry(f"{name}_remainder", self.layout.coordinates())
+        return total
+
+    def accumulate(self, total: View, increment: SX) -> dict[View, SX]:
+        """The assignments for total += increment, which carry the rounding error into the next step."""
+        remainder = self._remainders[total]
+        wanted = rounded(increment + remainder.x)
+        new = rounded(total.x + wanted)
+        return {total: new, remainder: wanted - (new - total.x)}
+
+    def require_finite(self, total: View, explain: Callable[[Array], str]) -> Program:
+        """Stop unless the number `total` is finite, and clear it for the next step."""
+        flag = self.memory.field()
+        return [self.memory.assign({flag: ca.logic_not(is_finite(total.x)), total: 0}), Stop(flag, explain)]
+
+    def validate(self, system: System, q: Array, v: Array, t: float) -> None:  # noqa: B027
+        """Refuse or warn of what shows only with numbers. This is the last chance to add fields."""
+
+    @abstractmethod
+    def start(self, w: Array, system: System, q: Array, v: Array) -> None:
+        """Set the carried fields from (blocks, size) arrays. The fields t and h are already set."""
+
+    def python_step(self, w: Array, system: System) -> PythonStep | None:
+        """What takes the place of `step` on this workspace, in a scheme that cannot be compiled."""
+        return None
+
+    def start_towards(self, w: Array, system: System, q1: Array) -> None:
+        """Change the started state so that the first step ends at q1."""
+        raise ModelError(
+            "q1 starts only two-step schemes: 'del', 'rattle', 'shake', 'verlet' or a Variational without nodes."
+        )
+
+    def shorten(self, w: Array, h: float) -> None:
+        """Make the next step, which is the last, shorter than those before."""
+        self.h.of(w)[:] = h

@@ -1,0 +1,185 @@
+"""Variational integrators: the discrete Euler-Lagrange equations of any discrete Lagrangian.
+
+With positions q₀ … qₛ in a step, Dₖ = ∂L_d/∂qₖ and Gₖ = ∂g/∂q(qₖ), the step solves
+
+    p + D₀ = G₀ᵀλ₀,    Dₖ = Gₖᵀλₖ for the stages,    g(qₖ) = 0 for k ≥ 1,
+
+and the new momentum is Dₛ (Wendlandt 1997, eq. 2.27). Forces enter wherever ∂L/∂q does (eq. 5.4).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._compile.program import Executable, If, Program, not_finite
+from .._compile.symbol import SX
+from .._errors import ModelError
+from .._model import initial
+from .._model.layout import Bound
+from .._model.model import Model, momentum, pull_back
+from .._model.system import System
+from .._solve.elements import Element
+from .implicit import Implicit
+from .method import Method
+from .rules import General, Quadrature, Rule, Traced, trace_rule
+from .scheme import Scheme
+
+
+def midpoint(L: Any, q0: Any, q1: Any, h: Any) -> Any:
+    """L_d = h L((q0 + q1)/2, (q1 - q0)/h). Order 2, symmetric (Wendlandt 1997, eq. 2.23)."""
+    return h * L((q0 + q1) / 2, (q1 - q0) / h)
+
+
+def trapezoid(L: Any, q0: Any, q1: Any, h: Any) -> Any:
+    """L_d = h (L(q0, v) + L(q1, v))/2. With a constant mass, the positions of SHAKE (Wendlandt 1997, eq. 2.32)."""
+    v = (q1 - q0) / h
+    return h / 2 * (L(q0, v) + L(q1, v))
+
+
+class Variational(Method):
+    """The method of the discrete Lagrangian `rule(L, q0, q1, h)`, which approximates the action of a step.
+
+    `nodes` adds stages at those fractions of the step, and the rule then takes `(L, q0, *stages, q1, h)`.
+    Stages satisfy the constraints. `L(q, v)` supplies the time and the parameters by itself.
+    """
+
+    def __init__(
+        self,
+        rule: Callable[..., Any],
+        *,
+        name: str = "variational",
+        nodes: Sequence[float] = (),
+        order: int | None = None,
+        preserves: Iterable[str] = ("symplectic", "momentum", "energy_bounded", "constraints"),
+    ) -> None:
+        super().__init__(name, order, preserves)
+        self._rule = rule
+        self._nodes = [0.0, *_checks.array("nodes", nodes).ravel().tolist(), 1.0]
+        if not (np.diff(self._nodes) > 0).all():
+            raise ModelError(
+                f"nodes must rise strictly between 0 and 1, leaving both out, but they are {nodes}."
+            )
+
+    def _trace(self, shape: tuple[int, ...]) -> Traced:
+        return trace_rule(self._rule, f"the discrete Lagrangian {self.name!r}", self._nodes, shape)
+
+    def _build(self, model: Model) -> Scheme:
+        return VariationalScheme(model, self._trace(model.shape))
+
+
+class Named(Variational):
+    """A rule of ours. It treats all coordinates alike, so tracing it on one is enough."""
+
+    def _trace(self, shape: tuple[int, ...]) -> Traced:
+        return super()._trace((1,))
+
+
+class Shake(Named):
+    def _build(self, model: Model) -> Scheme:
+        return ShakeScheme(model, self._trace(model.shape))
+
+
+class Verlet(Named):
+    def _build(self, model: Model) -> Scheme:
+        if model.constraints:
+            raise ModelError(
+                "'verlet' cannot keep constraints. 'rattle' and 'shake' are its constrained forms."
+            )
+        return super()._build(model)
+
+
+class VariationalScheme(Implicit):
+    """The equations are multiplied by -h K⁻¹, with K the rule's `inertia`, and h λ = K y.
+
+    Each stage then meets Newton's method as the same system, near [[M, Gᵀ], [G, 0]].
+    """
+
+    def __init__(self, model: Model, traced: Traced) -> None:
+        super().__init__(model, copies=len(traced.nodes) - 1)
+        layout = self.layout
+        lagrangian, forces = layout.lagrangian, layout.forces
+        rule: Rule | None = Quadrature.match(traced)
+        if rule is None:
+            lagrangian = [layout.merge(lagrangian, "the Lagrangian")]
+            forces = [layout.merge(forces, "the force function", vector=True)] if forces else []
+            rule = General(traced, lagrangian[0])
+            if forces and not traced.results.numel():
+                raise ModelError("Forces act where a discrete Lagrangian calls L, and this one never does.")
+        self.rule = rule
+        self._scaling = ca.DM(np.linalg.inv(rule.inertia).T)
+        self._first: list[Program] = []
+
+        zero = ca.SX.zeros(model.size)
+        self.elements.append(
+            Element({self.x: self._rows([-self.h.x * self.p.x] + [zero] * (self.copies - 1))})
+        )
+        for term in lagrangian:
+            self._add_load(term, ca.gradient(term.value, term.q), term.derive(momentum))
+        for term in forces:
+            self._add_load(term, term.value, ca.SX.zeros(term.v.shape), rough=True)
+        for term in layout.constraints:
+            self._add_constraint(term)
+        self.finish(self.metric.unknowns(self.x))
+
+    def _rows(self, equations: Sequence[SX]) -> SX:
+        return self.join(ca.horzsplit(ca.horzcat(*equations) @ self._scaling))
+
+    def _add_load(self, term: Bound, dq: SX, dv: SX, *, rough: bool = False) -> None:
+        x, h = self.x[term.on], self.h.x
+        impulses = self.rule.impulses(term, dq, dv, self.q[term.on].x, self.split(x.x), self.t.x, h)
+        self.elements.append(Element({x: self._rows([-h * D for D in impulses.each[:-1]])}, term.name, rough))
+        self.kick(term, impulses.total, impulses.value)
+        if self.copies == 1:
+            self._first.append(self.memory.assign(add={self.p[term.on]: -impulses.each[0]}, name=term.name))
+
+    def _add_constraint(self, term: Bound) -> None:
+        group = self.layout.multipliers(term, self.copies, singular_mass=self.metric.singular)
+        x, q, t, h = self.x[term.on], self.q[term.on].x, self.t.x, self.h.x
+        path = [(q + u, t + node * h) for u, node in zip([0, *self.split(x.x)], self.rule.nodes, strict=True)]
+        impulses = ca.horzsplit(group.x.x.reshape((-1, self.copies)) @ ca.DM(self.rule.inertia.T))
+        reactions = [
+            term.at(pull_back(term.value, term.q, impulse), position, None, time)
+            for impulse, (position, time) in zip(impulses, path[:-1], strict=True)
+        ]
+        g = ca.vertcat(*(term.at(term.value, position, None, time) for position, time in path[1:]))
+        self.multipliers.append(group)
+        self.elements.append(Element({x: self._rows(reactions), group.x: g}, term.name))
+        self.kick(term, sum(reactions) * (-1 / h))
+
+    def fractions(self) -> Sequence[float]:
+        return self.rule.nodes[1:]
+
+    def validate(self, system: System, q: Array, v: Array, t: float) -> None:
+        if isinstance(self.rule, General):
+            w = self.layout.workspace(system._shared)
+            self.rule.require_consistent(lambda expression: self.memory.evaluate(expression, w)[0], q, v, t)
+
+    def start_towards(self, w: Array, system: System, q1: Array) -> None:
+        if self.copies > 1:
+            super().start_towards(w, system, q1)
+        initial.require_position(system, "q1", q1, self.t.of(w)[0] + self.h.of(w)[0])
+        self.history[0].of(w)[:] = self.x.of(w)[:] = q1.ravel() - self.q.of(w)
+        self.p.of(w)[:] = 0
+        self.cache.memo("first", lambda: Executable(self._first))(w)
+        if name := not_finite(self._first, w):
+            raise ModelError(f"Between q0 and q1, {name} is not finite.")
+
+
+class ShakeScheme(VariationalScheme):
+    """Reports the classical velocity (qₙ₊₁ - qₙ₋₁)/2h across the constraints, which takes a look ahead."""
+
+    def __init__(self, model: Model, traced: Traced) -> None:
+        super().__init__(model, traced)
+        if not model.constraints:
+            return
+        moved = self.carry("moved", self.memory.field())
+        self.step = [self.step, self.memory.assign({moved: 1})]
+        ahead = ca.if_else(moved.x, self.x.x, self.last_increment())
+        central = (self.last_increment() + ahead) / (2 * self.h.x)
+        self.observe = [If(moved, self.solve), self.observer(central, keep_slip=moved.x)]

@@ -1,0 +1,1 @@
+"""Systems and problems, and their continuous equations of motion."""

@@ -1,0 +1,239 @@
+"""The continuous equations as programs: accelerations, multipliers, and velocities from momenta.
+
+All of them solve the saddle-point system M x + Gᵀy = b, G x = c at the point (q, v, t).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array
+from .._compile.memory import View
+from .._compile.program import Clear, Copy, Executable, Failure, Program, Stop, not_finite
+from .._compile.symbol import SX
+from .._solve.elements import Element, Unknowns
+from .._solve.jacobian import SOFTNESS
+from .._solve.newton import Newton
+from .layout import Bound, Layout
+from .metric import Metric
+from .model import Memo, Model, jacobian, momentum, rate
+
+
+def dynamics_of(model: Model) -> Dynamics:
+    """The model's equations in a workspace of their own, for use from Python."""
+    return model.memo(Dynamics, lambda: Dynamics(Layout(model)))
+
+
+@dataclass(frozen=True)
+class Solve:
+    """A program that solves equations, and the instruction that stops if it could not."""
+
+    program: Program
+    check: Stop
+
+    @property
+    def checked(self) -> Program:
+        return [self.program, self.check]
+
+
+class Dynamics:
+    """The equations at the fields q, v and t. With `free_of`, that object's, without its constraints.
+
+    Play `prepare` once, and `update` after q or t has changed.
+    """
+
+    def __init__(self, layout: Layout, *, free_of: Dynamics | None = None) -> None:
+        self.layout, self.memory = layout, layout.memory
+        self.q: View = free_of.q if free_of else layout.coordinates()
+        self.v: View = free_of.v if free_of else layout.coordinates()
+        self.t: View = free_of.t if free_of else self.memory.field()
+        self.metric: Metric = (
+            free_of.metric if free_of else Metric(layout, self.q, lambda on: self.v[on].x, self.t.x)
+        )
+        self.prepare, self.update = self.metric.prepare, self.metric.update
+        self._constraints = [] if free_of else layout.constraints
+        self._groups = [
+            layout.multipliers(term, singular_mass=self.metric.singular) for term in self._constraints
+        ]
+        self.x, self.b = layout.coordinates(), layout.coordinates()
+        self.y = [group.x for group in self._groups]
+        self.c = [self.memory.like(field) for field in self.y]
+        self._reference = self.memory.field()
+        self._cache = Memo()
+
+        self._quadratic = not any(ca.depends_on(term.mass, term.v) for term in layout.lagrangian)
+        self._linear = self._saddle(lambda term, x: self.at(term, term.mass) @ x, linear=True)
+        self._measure: Program = [
+            Clear(self._reference),
+            self.memory.assign(add={self._reference: ca.dot(self.metric.inverse.x * self.b.x, self.b.x)}),
+        ]
+
+    def at(self, term: Bound, expression: SX) -> SX:
+        return term.at(expression, self.q[term.on].x, self.v[term.on].x, self.t.x)
+
+    def _saddle(self, inertia: Callable[[Bound, SX], SX], *, linear: bool) -> Newton:
+        elements = [Element({self.x: -self.b.x})]
+        for term in self.layout.lagrangian:
+            if term.mass.nnz():
+                x = self.x[term.on]
+                elements.append(Element({x: inertia(term, x.x)}, term.name))
+        for term, y, c in zip(self._constraints, self.y, self.c, strict=True):
+            x, G = self.x[term.on], self.at(term, term.derive(jacobian))
+            elements.append(Element({x: G.T @ y.x, y: G @ x.x - c.x}, term.name))
+        return Newton(
+            self.memory, self.metric.unknowns(self.x), self._groups, elements, self._reference, linear=linear
+        )
+
+    def _solve(self, setup: Program, newton: Newton, solve: Program) -> Solve:
+        def explain(w: Array) -> str:
+            name = not_finite(setup, w)
+            return f"{name} is not finite" if name else newton.explain(w)
+
+        return Solve([setup, self._measure, solve], Stop(newton.failed, explain))
+
+    @cached_property
+    def _bias(self) -> Program:
+        assign, layout = self.memory.assign, self.layout
+        program: list[Program] = [Clear(self.x), Clear(self.b)]
+        for term in layout.lagrangian:
+            force = ca.gradient(term.value, term.q) - rate(term.derive(momentum), term.q, term.v, term.t)
+            program.append(assign(add={self.b[term.on]: self.at(term, force)}, name=term.name))
+        for term in layout.forces:
+            program.append(assign(add={self.b[term.on]: self.at(term, term.value)}, name=term.name))
+        for term, c in zip(self._constraints, self.c, strict=True):
+            program.append(
+                assign({c: -self.at(term, rate(term.derive(rate), term.q, term.v, term.t))}, name=term.name)
+            )
+        return program
+
+    def accelerate(self, *, after_projection: bool = False) -> Solve:
+        """Puts the acceleration in x and the multipliers in y."""
+        factored = after_projection and self._quadratic
+        return self._solve(
+            self._bias, self._linear, self._linear.solve_again if factored else self._linear.solve
+        )
+
+    def project(self, p: View, *, keep_slip: SX = 0) -> Solve:
+        """Replaces the guess in v by the velocity with ∂L/∂v = p - Gᵀy on the hidden constraint.
+
+        Where `keep_slip` holds, the velocity violates the hidden constraint as much as the guess did.
+        """
+        assign = self.memory.assign
+        setup: list[Program] = [Copy(self.x, self.v), Copy(self.b, p)]
+        for term, c in zip(self._constraints, self.c, strict=True):
+            slip = ca.if_else(
+                keep_slip, ca.jtimes(term.value, term.q, term.v), -ca.jacobian(term.value, term.t)
+            )
+            setup.append(assign({c: self.at(term, slip)}, name=term.name))
+        if self._quadratic:
+            newton = self._linear
+            for term in self.layout.lagrangian:
+                at_rest = term.at(term.derive(momentum), self.q[term.on].x, None, self.t.x)
+                setup.append(assign(add={self.b[term.on]: -at_rest}, name=term.name))
+        else:
+            newton = self._legendre
+        return self._solve(setup, newton, [newton.solve, Copy(self.v, self.x)])
+
+    @cached_property
+    def _legendre(self) -> Newton:
+        return self._saddle(
+            lambda term, x: term.at(term.derive(momentum), self.q[term.on].x, x, self.t.x), linear=False
+        )
+
+    @cached_property
+    def least_norm(self) -> Solve:
+        """Replaces y by the least y with the same Gᵀy. That is G z, where GᵀG z = Gᵀy."""
+        memory = self.memory
+        z, weight, inverse, floor = (self.layout.coordinates() for _ in range(4))
+        reference = memory.field()
+        setup: list[Program] = [Clear(z), Clear(weight), Clear(reference)]
+        elements, finish = [], []
+        for term, y in zip(self._constraints, self.y, strict=True):
+            G, local = self.at(term, term.derive(jacobian)), z[term.on]
+            # One weight for a whole instance, since a single column of G can vanish.
+            setup.append(memory.assign(add={weight[term.on]: ca.sumsqr(G), reference: ca.sumsqr(y.x)}))
+            elements.append(Element({local: G.T @ (G @ local.x - y.x)}, term.name))
+            finish.append(memory.assign({y: G @ local.x}))
+        positive = ca.if_else(weight.x > 0, weight.x, 1)
+        setup.append(memory.assign({weight: positive, inverse: 1 / positive, floor: SOFTNESS * positive}))
+        newton = Newton(memory, Unknowns(z, weight, inverse, floor), [], elements, reference, linear=True)
+        return Solve([setup, newton.solve, finish], newton.check)
+
+    # The rest runs these programs from Python, on a new workspace each time.
+
+    def _play(self, key: str, build: Callable[[], Program]) -> Executable:
+        return self._cache.memo(key, lambda: Executable([self.prepare, self.update, build()]))
+
+    def workspace(self, shared: Array, q: Array, v: Array, t: float) -> Array:
+        w = self.layout.workspace(shared)
+        self.q.of(w)[:], self.v.of(w)[:], self.t.of(w)[:] = q.ravel(), v.ravel(), t
+        return w
+
+    def _multipliers(self, w: Array) -> Array:
+        return np.concatenate([np.zeros(0), *(y.of(w) for y in self.y)])
+
+    def solve_saddle(
+        self, shared: Array, q: Array, v: Array, t: float, b: Array, c: Array
+    ) -> tuple[Array, bool]:
+        """The x with M x + Gᵀy = b and G x = c, and whether it exists. If not, x is a least-squares fit."""
+        play = self._play("saddle", lambda: [self._measure, self._linear.solve])
+        w = self.workspace(shared, q, v, t)
+        self.b.of(w)[:] = b.ravel()
+        for field, part in zip(
+            self.c, np.split(c, np.cumsum([field.size for field in self.c])), strict=False
+        ):
+            field.of(w)[:] = part
+        play(w)
+        return self.x.of(w).reshape(q.shape).copy(), not self._linear.failed.of(w)[0]
+
+    def is_singular(self, shared: Array, q: Array, v: Array, t: float, *, constraints: bool) -> bool:
+        """Whether the constraints are redundant, or else the mass singular: a random right side has no solution."""
+        random = np.random.default_rng(0)
+        b, c = random.normal(size=q.shape), random.normal(size=sum(field.size for field in self.c))
+        if constraints and not c.size:
+            return False
+        return not self.solve_saddle(shared, q, v, t, b * (not constraints), c * constraints)[1]
+
+    def _accelerated(self, shared: Array, q: Array, v: Array, t: float, *, redundant: bool) -> Array:
+        play = self._play(
+            f"accelerate {redundant}",
+            lambda: [self.accelerate().checked, self.least_norm.checked if redundant else []],
+        )
+        w = self.workspace(shared, q, v, t)
+        try:
+            play(w)
+        except Failure as failure:
+            if "not finite" in str(failure):
+                raise
+            if self.is_singular(shared, q, v, t, constraints=False):
+                worst = np.nan_to_num(np.abs(self.x.of(w)), nan=np.inf).argmax()
+                name = self.layout.model.coordinate(*divmod(int(worst), q.shape[1]))
+                raise Failure(
+                    f"the mass matrix is singular, so nothing determines the acceleration of {name}"
+                ) from None
+            raise Failure(f"no acceleration satisfies all the constraints ({failure})") from None
+        return w
+
+    def require_solvable(self, shared: Array, q: Array, v: Array, t: float) -> bool:
+        """Raise `Failure` unless the acceleration exists, and say whether the constraints are redundant."""
+        self._accelerated(shared, q, v, t, redundant=False)
+        return self.is_singular(shared, q, v, t, constraints=True)
+
+    def solve_acceleration(self, shared: Array, q: Array, v: Array, t: float) -> tuple[Array, Array]:
+        w = self._accelerated(shared, q, v, t, redundant=self.is_singular(shared, q, v, t, constraints=True))
+        return self.x.of(w).copy(), self._multipliers(w)
+
+    def solve_velocity(
+        self, shared: Array, q: Array, guess: Array, t: float, p: Array
+    ) -> tuple[Array, Array]:
+        """The velocity on the hidden constraint with ∂L/∂v = p - Gᵀy, and that y."""
+        play = self._play("project", lambda: self.project(self.b).checked)
+        w = self.workspace(shared, q, guess, t)
+        self.b.of(w)[:] = p.ravel()
+        play(w)
+        return self.v.of(w).reshape(q.shape).copy(), self._multipliers(w)

@@ -1,0 +1,106 @@
+"""Check that initial data satisfy the constraints, or make them."""
+
+from __future__ import annotations
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array
+from .._compile.graph import round_off
+from .._compile.program import Failure
+from .._compile.symbol import SX
+from .._errors import ModelError
+from .dynamics import dynamics_of
+from .model import Recipe, jacobian, rate
+from .system import System
+
+#: How far a constraint may be from zero, relative to the numbers that it is made from.
+_TOLERANCE = 1e-10
+_ROUND_OFF = float(np.finfo(float).eps)
+_PROJECTION_STEPS = 100
+
+
+def _with_scale(f: SX, G: SX, x: SX) -> SX:
+    return ca.horzcat(f, round_off(f) + ca.sum2(ca.fabs(G)) * ca.norm_inf(x))
+
+
+def _position(g: SX, q: SX, v: SX, t: SX) -> SX:
+    return _with_scale(g, jacobian(g, q, v, t), q)
+
+
+def _velocity(g: SX, q: SX, v: SX, t: SX) -> SX:
+    return _with_scale(rate(g, q, v, t), jacobian(g, q, v, t), v)
+
+
+def _violation(system: System, recipe: Recipe, q: Array, v: Array, t: float) -> tuple[Array, Array]:
+    """Each constraint's value, and that value relative to its scale."""
+    parts = [piece.derive(recipe).evaluate(q, v, t, system._shared) for piece in system._model.constraints]
+    value, scale = np.concatenate([np.zeros(0), *(part.ravel() for part in parts)]).reshape(-1, 2).T
+    with np.errstate(all="ignore"):
+        return value, np.nan_to_num(np.where(value == 0, 0.0, np.abs(value) / scale), nan=np.inf)
+
+
+def _constraint_name(system: System, index: int) -> str:
+    for piece in system._model.constraints:
+        if index < piece.width * len(piece.on):
+            return piece.name(*divmod(index, piece.width))
+        index -= piece.width * len(piece.on)
+    raise IndexError(index)
+
+
+def _require(system: System, what: str, violation: tuple[Array, Array], symbol: str, advice: str) -> None:
+    value, relative = violation
+    if relative.max(initial=0) > _TOLERANCE:
+        worst = int(relative.argmax())
+        raise ModelError(
+            f"{what} violates {_constraint_name(system, worst)}: {symbol} = {value[worst]:.3g}.{advice}"
+        )
+
+
+def require_position(system: System, name: str, q: Array, t: float, advice: str = "") -> None:
+    _require(system, name, _violation(system, _position, q, q, t), "g", advice)
+
+
+def require_velocity(system: System, name: str, q: Array, v: Array, t: float, advice: str = "") -> None:
+    _require(system, name, _violation(system, _velocity, q, v, t), "dg/dt", advice)
+
+
+def project_position(system: System, q: Array, t: float) -> Array:
+    """Move q onto the constraints by Gauss-Newton steps, each the shortest in the mass matrix's metric."""
+    dynamics, rest = dynamics_of(system._model), np.zeros_like(q)
+    g, relative = _violation(system, _position, q, rest, t)
+    for _attempt in range(_PROJECTION_STEPS):
+        if relative.max(initial=0) <= _ROUND_OFF:
+            break
+        step, _ = dynamics.solve_saddle(system._shared, q, rest, t, rest, -g)
+        for fraction in 0.5 ** np.arange(30):
+            trial = _violation(system, _position, q + fraction * step, rest, t)
+            if np.linalg.norm(trial[0]) < np.linalg.norm(g):
+                q, (g, relative) = q + fraction * step, trial
+                break
+        else:
+            break
+    _require(
+        system,
+        "Even after projection, q0",
+        (g, relative),
+        "g",
+        " Start nearer, or check that the constraints agree.",
+    )
+    return q
+
+
+def project_momentum(system: System, q: Array, guess: Array, t: float, p: Array, *, exact: bool) -> Array:
+    """The velocity of the momentum p, projected onto the hidden constraint unless p must be `exact`."""
+    try:
+        v, impulse = dynamics_of(system._model).solve_velocity(system._shared, q, guess, t, p)
+    except Failure as failure:
+        raise ModelError(
+            f"No velocity on the constraints was found for the initial momentum: {failure}."
+        ) from None
+    if exact and impulse.size:
+        found = system.at(q.ravel(), v.ravel(), t).p.reshape(p.shape)
+        if np.abs(found - p).max() > _TOLERANCE * np.abs(p).max():
+            name = _constraint_name(system, int(np.abs(impulse).argmax()))
+            raise ModelError(f"p0 gives a velocity that violates {name}. Pass project=True to mend it.")
+    return v

@@ -1,0 +1,103 @@
+"""A model placed in a workspace, so that its pieces can be written into programs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array, Indices
+from .._compile.memory import Memory, Namer, View
+from .._compile.symbol import SX
+from .._errors import ModelError
+from .._solve.elements import Multipliers
+from .model import Model, Piece, Recipe, mass_matrix
+
+#: The most coordinates over which separate terms are merged into one function.
+_MERGE_LIMIT = 300
+
+
+class Bound:
+    """An expression `value` in the symbols q, v and t of the blocks `on`, and in the workspace's parameters."""
+
+    def __init__(self, size: int, on: Indices, name: Namer, piece: Piece | None = None) -> None:
+        self.on, self.name, self.piece = on, name, piece
+        self.q, self.v = (ca.SX.sym(x, on.shape[1] * size) for x in "qv")
+        self.t = ca.SX.sym("t")
+        self.value: SX = ca.SX(0)
+
+    def derive(self, recipe: Recipe) -> SX:
+        return recipe(self.value, self.q, self.v, self.t)
+
+    def at(self, expression: SX, q: SX, v: SX | None, t: SX) -> SX:
+        """The expression at another point. A velocity of None is zero."""
+        point = [q, ca.SX.zeros(self.v.shape) if v is None else v, t]
+        return ca.substitute([expression], [self.q, self.v, self.t], [ca.densify(x) for x in point])[0]
+
+    @cached_property
+    def mass(self) -> SX:
+        return self.derive(mass_matrix)
+
+
+class Layout:
+    """A new workspace that holds a model's parameters."""
+
+    def __init__(self, model: Model, memory: Memory | None = None) -> None:
+        self.model = model
+        self.memory = memory or Memory()
+        self.shared = self.memory.field(1, max(model.shared, 1))
+        self._own: dict[Piece, View] = {}
+        self.lagrangian, self.constraints, self.forces = (
+            [self.bind(piece) for piece in pieces]
+            for pieces in (model.lagrangian, model.constraints, model.forces)
+        )
+
+    def bind(self, piece: Piece) -> Bound:
+        if piece.own.size and piece not in self._own:
+            self._own[piece] = self.memory.constant(piece.own)
+        bound = Bound(self.model.size, piece.on, piece.name, piece)
+        bound.value = self._call(piece, bound.q, bound.v, bound.t, np.arange(len(piece.on)))
+        return bound
+
+    def _call(self, piece: Piece, q: SX, v: SX, t: SX, instances: Indices) -> SX:
+        own = self._own[piece][instances].x if piece.own.size else ca.SX(0, 1)
+        return piece.function(q, v, t, self.shared.x[: self.model.shared, :], own)
+
+    def coordinates(self, copies: int = 1) -> View:
+        """A new field with a row for each block, wide enough for that many copies of its coordinates."""
+        return self.memory.field(self.model.blocks, copies * self.model.size)
+
+    def multipliers(self, term: Bound, copies: int = 1, *, singular_mass: bool = False) -> Multipliers:
+        """New unknowns for a constraint. If the mass can be singular, a block's own constraints brace it."""
+        assert term.piece
+        field = self.memory.field(len(term.on), copies * term.value.numel())
+        return Multipliers(
+            field, term.piece.independent, term.piece.anchor, singular_mass and term.on.shape[1] == 1
+        )
+
+    def merge(self, terms: Sequence[Bound], name: str, *, vector: bool = False) -> Bound:
+        """The sum of the terms as one function of all blocks. `vector` is for values shaped like q."""
+        blocks, size = self.model.blocks, self.model.size
+        if len(terms) == 1 and np.array_equal(terms[0].on, [np.arange(blocks)]):
+            return terms[0]
+        if blocks * size > _MERGE_LIMIT:
+            raise ModelError(
+                f"This method needs {name} as one function, and the limit for that is {_MERGE_LIMIT} "
+                f"coordinates; the system has {blocks * size}. 'del' and 'rattle' work term by term."
+            )
+        whole = Bound(size, np.arange(blocks)[None], lambda _: name)
+        whole.value = ca.SX.zeros(blocks * size if vector else 1)
+        for term in terms:
+            assert term.piece
+            for instance, row in enumerate(term.on):
+                index = (row[:, None] * size + np.arange(size)).ravel().tolist()
+                value = self._call(term.piece, whole.q[index], whole.v[index], whole.t, np.array([instance]))
+                whole.value[index if vector else 0] += value
+        return whole
+
+    def workspace(self, shared: Array) -> Array:
+        w = self.memory.workspace()
+        self.shared.of(w)[: len(shared)] = shared
+        return w

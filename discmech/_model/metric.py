@@ -1,0 +1,77 @@
+"""The diagonal of the mass matrix, as the weights that give Newton's method its norm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import casadi as ca
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from .._checks import Indices
+from .._compile.memory import View
+from .._compile.program import Clear, Program
+from .._compile.symbol import SX
+from .._solve.elements import Unknowns
+from .layout import Layout
+
+#: The share of its weight that the Jacobian's diagonal gains where the mass may be singular.
+_FLOOR = 1e-10
+
+
+class Metric:
+    """Positive weights for the coordinates, from the mass matrix at the point (q, velocity, t).
+
+    Coordinates that the mass matrix couples share the mean of their diagonal entries, because one entry
+    alone can vanish, as a quaternion's do. A massless coordinate takes the mean over the other blocks.
+    Play `prepare` once, and `update` whenever the point has moved.
+    """
+
+    def __init__(self, layout: Layout, q: View, velocity: Callable[[Indices], SX], t: SX) -> None:
+        memory, model = layout.memory, layout.model
+        self.weight, self.inverse, self.floor = (layout.coordinates() for _ in range(3))
+        mean = memory.field(1, model.size)
+
+        massive = np.zeros((model.blocks, model.size), dtype=bool)
+        diagonal, constant = True, True
+        gather = []
+        for term in layout.lagrangian:
+            if not term.mass.nnz():
+                continue
+            rows, columns = term.mass.sparsity().get_triplet()
+            diagonal &= rows == columns
+            constant &= not ca.depends_on(term.mass, ca.vertcat(term.q, term.v, term.t))
+            for blocks, entries in zip(
+                term.on.T, np.isin(np.arange(term.q.numel()), rows).reshape(-1, model.size), strict=True
+            ):
+                massive[blocks] |= entries
+            own = term.at(ca.fabs(ca.diag(term.mass)), q[term.on].x, velocity(term.on), t)
+            pooled = _pool(own, rows, columns)
+            share = ca.sum2(pooled.reshape((model.size, -1))) / model.blocks
+            gather.append(
+                memory.assign(add={self.weight[term.on]: pooled, self.floor[term.on]: own, mean: share})
+            )
+
+        #: Whether the pattern of the mass matrix allows it to be singular.
+        self.singular = not (diagonal and massive.all())
+        fallback = ca.if_else(mean.x > 0, mean.x, ca.if_else(ca.sum1(mean.x) > 0, ca.sum1(mean.x), 1))
+        weight = ca.if_else(self.weight.x > 0, self.weight.x, fallback)
+        floor = _FLOOR * ca.if_else(self.floor.x > 0, 0 if diagonal else self.floor.x, weight)
+        program: Program = [
+            [Clear(field) for field in (self.weight, self.floor, mean)],
+            gather,
+            memory.assign({self.weight: weight, self.inverse: 1 / weight, self.floor: floor}),
+        ]
+        self.prepare: Program = program if constant else []
+        self.update: Program = [] if constant else program
+
+    def unknowns(self, x: View) -> Unknowns:
+        return Unknowns(x, self.weight, self.inverse, self.floor)
+
+
+def _pool(diagonal: SX, rows: list[int], columns: list[int]) -> SX:
+    n = diagonal.numel()
+    groups, group = connected_components(coo_array((np.ones(len(rows)), (rows, columns)), shape=(n, n)))
+    members = ca.DM.triplet(group.tolist(), list(range(n)), ca.DM.ones(n), groups, n)
+    return members.T @ ((members @ diagonal) / ca.DM(np.bincount(group).tolist()))

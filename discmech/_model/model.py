@@ -1,0 +1,120 @@
+"""A traced system: the form that every method reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+import casadi as ca
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checks import Array, Indices
+from .._compile.graph import evaluate
+from .._compile.native import compiling
+from .._compile.symbol import SX
+
+T = TypeVar("T")
+#: Makes an expression from a piece's value and its symbols q, v and t.
+Recipe = Callable[[SX, SX, SX, SX], SX]
+
+
+@dataclass(frozen=True, eq=False)
+class Memo:
+    """Keeps what is costly to derive from an immutable object for as long as the object lives."""
+
+    _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def memo(self, key: Hashable, build: Callable[[], T]) -> T:
+        if key not in self._memo:
+            with compiling():
+                if key not in self._memo:
+                    self._memo[key] = build()
+        return cast(T, self._memo[key])
+
+
+@dataclass(frozen=True, eq=False)
+class Piece(Memo):
+    """One traced function, and the instances of it.
+
+    `function` maps the columns (q, v, t, shared parameters, own parameters) to a column. Instance i
+    takes q and v from the blocks `on[i]`, and `own[i]`. `name(i)` says what it is, and
+    `name(i, row)` what one row of its result is. For `independent` and `anchor`, see `Multipliers`.
+    """
+
+    function: Any
+    on: Indices
+    own: Array
+    name: Callable[..., str]
+    independent: NDArray[np.bool_] | None = None
+    anchor: Indices | None = None
+
+    @property
+    def width(self) -> int:
+        return int(self.function.numel_out(0))
+
+    def derive(self, recipe: Recipe) -> Piece:
+        """The piece whose result is the recipe's, with a matrix flattened by rows."""
+
+        def build() -> Piece:
+            arguments = self.function.sx_in()
+            result = recipe(self.function(*arguments), *arguments[:3])
+            return replace(self, function=ca.Function("piece", arguments, [ca.densify(ca.vec(result.T))]))
+
+        return self.memo(recipe, build)
+
+    def evaluate(self, q: Array, v: Array, t: float, shared: Array) -> Array:
+        """One row of results for each instance, given q and v as (blocks, size)."""
+        n = len(self.on)
+        return evaluate(self.function, q[self.on], v[self.on], np.full(n, t), np.tile(shared, n), self.own)
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Memo):
+    """Sums of pieces over `blocks` blocks of `size` coordinates, with `shared` numbers as parameters.
+
+    A symmetry's pieces give one or more generators, each as long as the piece's q.
+    """
+
+    #: The shape of q for a user: (size,) or (blocks, size), or flat.
+    shape: tuple[int, ...]
+    blocks: int
+    size: int
+    shared: int
+    lagrangian: Sequence[Piece]
+    constraints: Sequence[Piece]
+    forces: Sequence[Piece]
+    symmetries: Mapping[str, Sequence[Piece]]
+    #: What the coordinate (block, index) is called.
+    coordinate: Callable[[int, int], str]
+
+    def generators(self, symmetry: str) -> int:
+        piece = self.symmetries[symmetry][0]
+        return piece.width // (piece.on.shape[1] * self.size)
+
+
+def momentum(L: SX, q: SX, v: SX, t: SX) -> SX:
+    return ca.gradient(L, v)
+
+
+def energy(L: SX, q: SX, v: SX, t: SX) -> SX:
+    return ca.dot(v, ca.gradient(L, v)) - L
+
+
+def mass_matrix(L: SX, q: SX, v: SX, t: SX) -> SX:
+    return ca.sparsify(ca.hessian(L, v)[0])
+
+
+def jacobian(f: SX, q: SX, v: SX, t: SX) -> SX:
+    return ca.jacobian(f, q)
+
+
+def rate(f: SX, q: SX, v: SX, t: SX) -> SX:
+    """The time derivative of f along the motion, less the part that the acceleration adds."""
+    return ca.jtimes(f, ca.vertcat(q, t), ca.vertcat(v, 1))
+
+
+def pull_back(f: SX, x: SX, covector: SX) -> SX:
+    """(∂f/∂x)ᵀ covector."""
+    return ca.jtimes(f, x, ca.densify(covector), True)

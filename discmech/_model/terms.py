@@ -1,0 +1,204 @@
+"""`Term`, and the tracing of a user's functions into pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._checks import Array, Indices
+from .._compile.symbol import SX, symbols
+from .._compile.trace import capital, named_arguments, trace
+from .._errors import ModelError
+from .model import Piece
+
+Function = Callable[..., Any]
+
+
+def checked_parameters(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Array]:
+    if given is not None and not isinstance(given, Mapping):
+        raise ModelError(f"parameters must be a dict of names and values, but it is {given!r:.60}.")
+    values = {}
+    for name, value in (given or {}).items():
+        if not isinstance(name, str) or not name.isidentifier() or name in ("q", "v", "t"):
+            raise ModelError(
+                f"A parameter needs a Python name other than q, v and t, so {name!r} will not do."
+            )
+        values[name] = _checks.array(f"The parameter {name}", value)
+    return MappingProxyType(values)
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Term:
+    """Many instances of one small function, each on a few blocks of a large system.
+
+    Each row of `on` lists the blocks that one instance touches, and `function` gets q and v shaped
+    (len(row), size). Each of the `parameters` holds one value for each instance, or one number for all.
+    `name` appears in error messages.
+    """
+
+    function: Function
+    on: Indices
+    parameters: Mapping[str, Array]
+    name: str | None
+
+    def __init__(
+        self,
+        function: Function,
+        on: ArrayLike,
+        *,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        name: str | None = None,
+    ) -> None:
+        label = f"the term {name!r}" if name else "a term"
+        rows = _checks.array(f"`on` of {label}", on)
+        if rows.shape == (0,):
+            rows = rows.reshape(0, 1)
+        if rows.ndim != 2 or not rows.shape[1] or (rows % 1).any():
+            raise ModelError(
+                f"`on` of {label} must have a row of block numbers for each instance, such as "
+                f"[[0], [1]] or [[0, 1], [1, 2]], but it is {on!r:.60}."
+            )
+        blocks = np.clip(rows, -(2.0**62), 2.0**62).astype(np.int64)
+        blocks.flags.writeable = False
+        repeats = (np.diff(np.sort(blocks, axis=1), axis=1) == 0).any(axis=1)
+        if repeats.any():
+            raise ModelError(f"A row of `on` of {label} lists a block twice: {blocks[repeats][0].tolist()}.")
+        values = {}
+        for key, value in checked_parameters(parameters).items():
+            if value.ndim and len(value) != len(blocks):
+                raise ModelError(
+                    f"The parameter {key} of {label} has {len(value)} values for {len(blocks)} instances."
+                )
+            values[key] = value if value.ndim else np.broadcast_to(value, len(blocks))
+        self.__dict__.update(function=function, on=blocks, parameters=MappingProxyType(values), name=name)
+
+
+#: What a system takes for its Lagrangian, constraints, forces or a symmetry.
+Functions = Function | Term | Sequence[Term]
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a function is for: its name as a whole and as a term, its arguments, and its result."""
+
+    whole: str
+    term: str
+    arguments: tuple[str, ...]
+    result: str  # "number", "list", "vector" (shaped like q) or "vectors" (one or more of those)
+
+
+LAGRANGIAN = Role("the Lagrangian", "Lagrangian term", ("q", "v"), "number")
+CONSTRAINTS = Role("the constraint function", "constraint term", ("q",), "list")
+FORCES = Role("the force function", "force term", ("q", "v"), "vector")
+
+
+def symmetry(name: str) -> Role:
+    return Role(f"the symmetry {name!r}", f"{name!r} symmetry term", ("q",), "vectors")
+
+
+def parameter_symbols(values: Mapping[str, Array], leading: int = 0) -> tuple[SX, dict[str, Any]]:
+    """One column of symbols for all the values, and each value's share of it in that value's shape."""
+    shapes = {name: value.shape[leading:] for name, value in values.items()}
+    columns = {name: ca.SX.sym(name, int(np.prod(shape))) for name, shape in shapes.items()}
+    named = {name: symbols(column, shapes[name]) for name, column in columns.items()}
+    return ca.vertcat(ca.SX(0, 1), *columns.values()), named
+
+
+def traced(
+    function: Function,
+    name: str,
+    arguments: Sequence[str],
+    shape: tuple[int, ...],
+    shared: Mapping[str, Array],
+    own: Mapping[str, Array],
+) -> tuple[Any, tuple[int, ...] | None]:
+    """The function in the form of `Piece.function`, and the shape of its result."""
+    q, v, t = ca.SX.sym("q", int(np.prod(shape))), ca.SX.sym("v", int(np.prod(shape))), ca.SX.sym("t")
+    shared_column, named = parameter_symbols(shared)
+    own_column, own_named = parameter_symbols(own, leading=1)
+    named |= own_named | {"t": symbols(t, ())}
+    wanted = named_arguments(function, name, arguments, named)
+    positional = [symbols(x, shape) for x in (q, v)[: len(arguments)]]
+    result, result_shape = trace(function, name, *positional, **{key: named[key] for key in wanted})
+    return ca.Function("piece", [q, v, t, shared_column, own_column], [result]), result_shape
+
+
+def pieces(
+    given: Functions | None, role: Role, shape: tuple[int, ...], shared: Mapping[str, Array]
+) -> list[Piece]:
+    """Trace a function of the whole system, or a list of terms."""
+    blocks, size = shape if len(shape) == 2 else (1, shape[0])
+    if given is None:
+        return []
+    if not isinstance(given, Term | list | tuple):
+        function = _checked(given, role.whole, role, shape, shared, {})
+
+        def whole(instance: int, row: int | None = None) -> str:
+            return f"constraint {row}" if row is not None and role is CONSTRAINTS else role.whole
+
+        return (
+            [Piece(function, np.arange(blocks)[None], np.zeros((1, 0)), whole)] if function.nnz_out(0) else []
+        )
+
+    result = []
+    for index, term in enumerate([given] if isinstance(given, Term) else given):
+        if not isinstance(term, Term):
+            raise ModelError(
+                f"{capital(role.whole)} must be one function or a list of dm.Term, but the list holds {term!r:.60}."
+            )
+        name = f"{role.term} {term.name!r}" if term.name else f"{role.term} {index}"
+        if len(shape) != 2:
+            raise ModelError(f"{capital(name)} needs a system of blocks: give dim=(blocks, size).")
+        outside = term.on[(term.on < 0) | (term.on >= blocks)]
+        if outside.size:
+            raise ModelError(
+                f"{capital(name)} is on block {outside[0]}, but the blocks are 0 to {blocks - 1}."
+            )
+        if len(term.on):
+            function = _checked(term.function, name, role, (term.on.shape[1], size), shared, term.parameters)
+            if function.nnz_out(0):
+                result.append(
+                    Piece(function, term.on, own_values(term.parameters, len(term.on)), _namer(name, term.on))
+                )
+    return result
+
+
+def own_values(parameters: Mapping[str, Array], instances: int) -> Array:
+    return np.hstack([np.zeros((instances, 0)), *(x.reshape(instances, -1) for x in parameters.values())])
+
+
+def _namer(name: str, on: Indices) -> Callable[..., str]:
+    def describe(instance: int, row: int | None = None) -> str:
+        blocks = on[instance].tolist()
+        place = f"block {blocks[0]}" if len(blocks) == 1 else f"blocks {blocks}"
+        return f"{name} (instance {instance}, on {place}{'' if row is None else f', row {row}'})"
+
+    return describe
+
+
+def _checked(
+    given: Any,
+    name: str,
+    role: Role,
+    shape: tuple[int, ...],
+    shared: Mapping[str, Array],
+    own: Mapping[str, Array],
+) -> Any:
+    function, result = traced(given, name, role.arguments, shape, shared, own)
+    length, n = function.numel_out(0), int(np.prod(shape))
+    found = f"shape {result}" if result is not None else f"{length} numbers"
+    if role.result == "number" and length != 1:
+        raise ModelError(f"{capital(name)} must return one number, but it returns {found}.")
+    if role.result in ("vector", "vectors"):
+        like_q = length == n and (result is None or len(result) < 2 or result == shape)
+        several = role.result == "vectors" and result is not None and result[1:] == shape and length > 0
+        if not (like_q or several):
+            raise ModelError(f"{capital(name)} must return the shape of q, {shape}, but it returns {found}.")
+    return function

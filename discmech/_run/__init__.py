@@ -1,0 +1,1 @@
+"""The one driver, and the trajectory that it returns."""

@@ -1,0 +1,134 @@
+"""A trajectory's files. docs/files.md describes the formats."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from .._checks import Array
+from .._errors import ModelError
+from .checkpoint import Checkpoint
+from .grid import Grid
+from .outputs import Key
+
+FORMAT = 1
+_STATS = {"steps": int, "newton_iterations": int, "compile_seconds": float, "run_seconds": float}
+
+
+@dataclass(frozen=True)
+class Contents:
+    method: str
+    arrays: Mapping[Key, Array]
+    stats: Mapping[str, Any]
+    checkpoint: Checkpoint
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], mode: str, **options: Any) -> Iterator[IO[Any]]:
+    """Write beside `path`, and move the file into place only once it is whole."""
+    target = Path(path).expanduser().resolve()
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with open(draft, mode, **options) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.is_file():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write(path: str | os.PathLike[str], contents: Contents) -> None:
+    checkpoint = contents.checkpoint
+    # A user's names go in the header, since not every text can name a member of an archive.
+    members = {
+        (group, name): f"{group}_{i}" if group else name for i, (group, name) in enumerate(contents.arrays)
+    }
+    header = {
+        "method": contents.method,
+        "arrays": [[*key, member] for key, member in members.items()],
+        "stats": contents.stats,
+        "t0": checkpoint.grid.t0,
+        "h": checkpoint.grid.h,
+        "step": checkpoint.step,
+        "carried": list(checkpoint.carried),
+    }
+    arrays: dict[str, Any] = {member: contents.arrays[key] for key, member in members.items()}
+    arrays |= {f"carried_{name}": values for name, values in checkpoint.carried.items()}
+    arrays |= {"probe": checkpoint.probe, "signature": checkpoint.signature}
+    with replacing(path, "xb") as file:
+        np.savez(file, discmech_format=FORMAT, header=json.dumps(header), **arrays)
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    with open(Path(path).expanduser(), "rb") as file:
+        try:
+            if file.read(2) != b"PK":
+                raise ValueError("it is not an .npz archive")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as archive:
+                if "discmech_format" not in archive:
+                    raise ValueError("it has no format number")
+                version = int(archive["discmech_format"].item())
+                if version == FORMAT:
+                    return _contents(archive)
+        except Exception as error:  # a damaged archive can raise almost anything
+            raise ModelError(
+                f"{os.fspath(path)} is damaged, or is not a saved discmech run: {error}."
+            ) from None
+    advice = "Upgrade discmech to read it" if version > FORMAT else "The file is damaged"
+    raise ModelError(
+        f"{os.fspath(path)} has format {version}, but the newest known here is {FORMAT}. {advice}."
+    )
+
+
+def _contents(archive: Any) -> Contents:
+    def numbers(member: str) -> Array:
+        array: Array = archive[member]
+        if array.dtype.kind != "f" or array.itemsize != 8 or not array.ndim:
+            raise ValueError(f"{member} is not an array of floats")
+        return array.astype(np.float64, copy=False)
+
+    header = json.loads(archive["header"].item())
+    arrays = {(str(group), str(name)): numbers(member) for group, name, member in header["arrays"]}
+    rows = {len(array) for array in arrays.values()}
+    if (
+        len(rows) != 1
+        or rows == {0}
+        or any(arrays["", name].ndim != 1 for name in ("t", "energy", "constraint_error"))
+    ):
+        raise ValueError("its arrays do not have one row for each time")
+    grid, step = Grid(float(header["t0"]), float(header["h"])), int(header["step"])
+    if not np.isfinite([grid.t0, grid.h]).all() or not grid.h or not 0 <= step < 2**53:
+        raise ValueError("its time grid is impossible")
+    carried = {name: numbers(f"carried_{name}") for name in header["carried"]}
+    checkpoint = Checkpoint(grid, step, carried, numbers("probe"), numbers("signature"))
+    return Contents(
+        str(header["method"]), arrays, {k: kind(header["stats"][k]) for k, kind in _STATS.items()}, checkpoint
+    )
+
+
+def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Array]) -> None:
+    rows = len(next(iter(columns.values())))
+    chunk = max(1, 2**16 // len(columns))
+    with replacing(path, "x", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        for first in range(0, rows, chunk):
+            writer.writerows(np.column_stack([x[first : first + chunk] for x in columns.values()]).tolist())

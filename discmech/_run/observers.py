@@ -1,0 +1,57 @@
+"""A user's `observe` functions, evaluated on saved states."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._compile.graph import evaluate
+from .._compile.native import compiling
+from .._compile.trace import named_arguments
+from .._errors import ModelError
+from .._model.system import System
+from .._model.terms import Function, traced
+
+#: Past this many coordinates NumPy is as fast as a traced function, and tracing is slow.
+_TRACE_LIMIT = 200
+
+
+class Observer:
+    """One function of (q, v). It is traced if it can be, and otherwise called for each saved state."""
+
+    def __init__(self, name: str, function: Function, system: System, q: Array, v: Array, t: float) -> None:
+        self._label, self._function, self._system = f"the observed quantity {name!r}", function, system
+        self._wanted = named_arguments(function, self._label, ["q", "v"], {"t", *system.parameters})
+        self.shape = self._call(q, v, t).shape
+        self._traced = None
+        if q.size <= _TRACE_LIMIT:
+            try:
+                with compiling():
+                    result, shape = traced(
+                        function, self._label, "qv", system._model.shape, system.parameters, {}
+                    )
+            except ModelError:
+                return
+            self._traced = result if shape == self.shape else None
+
+    def __call__(self, q: Array, v: Array, t: Array) -> Array:
+        if self._traced is not None:
+            values = evaluate(self._traced, q, v, t, np.tile(self._system._shared, len(t)), np.zeros(0))
+            return values.reshape(len(t), *self.shape)
+        rows = [self._call(*state) for state in zip(q, v, t.tolist(), strict=True)]
+        for row in rows:
+            if row.shape != self.shape:
+                raise ModelError(f"The shape of {self._label} changed from {self.shape} to {row.shape}.")
+        return np.array(rows)
+
+    def _call(self, q: Array, v: Array, t: float) -> Array:
+        named = {"t": t, **{name: value[()] for name, value in self._system.parameters.items()}}
+        shape = self._system._model.shape
+        try:
+            value = self._function(
+                q.reshape(shape).copy(), v.reshape(shape).copy(), **{key: named[key] for key in self._wanted}
+            )
+        except Exception as error:
+            raise ModelError(f"At t = {t:g}, {self._label} raised {type(error).__name__}: {error}") from error
+        return _checks.array(f"The value of {self._label}", value, finite=False)

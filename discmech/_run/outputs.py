@@ -1,0 +1,77 @@
+"""What is recorded at a saved time, as a program that fills one row of a table."""
+
+from __future__ import annotations
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array
+from .._compile.graph import is_finite
+from .._compile.memory import View
+from .._compile.program import Clear, Executable, If, Program, Stop, not_finite
+from .._methods.scheme import Scheme
+from .._model.model import energy, momentum
+
+#: The group of an array in a trajectory, and its name there. The group "" holds the attributes.
+Key = tuple[str, str]
+
+
+class Outputs:
+    """After `play`, the workspace's slots `columns` hold a row. `places` says which part of it is what.
+
+    The multipliers are left out unless `multipliers` is set, and have least norm if `redundant`.
+    """
+
+    def __init__(self, scheme: Scheme, *, multipliers: bool, redundant: bool) -> None:
+        layout, dynamics, memory = scheme.layout, scheme.dynamics, scheme.memory
+        model, assign = layout.model, memory.assign
+        self.places: dict[Key, tuple[slice, tuple[int, ...]]] = {}
+        self.columns = np.zeros(0, dtype=np.int64)
+
+        p, total, error, invalid = layout.coordinates(), memory.field(), memory.field(), memory.field()
+        program: list[Program] = [Clear(p), Clear(total), Clear(error)]
+        for term in layout.lagrangian:
+            shares = {
+                p[term.on]: dynamics.at(term, term.derive(momentum)),
+                total: dynamics.at(term, term.derive(energy)),
+            }
+            program.append(assign(add=shares, name=term.name))
+        for term in layout.constraints:
+            program.append(
+                assign({error: ca.fmax(error.x, ca.norm_inf(dynamics.at(term, term.value)))}, name=term.name)
+            )
+        diagnostics = list(program)
+
+        def explain(w: Array) -> str:
+            error.of(w)[:] = 0
+            return f"{not_finite(diagnostics, w) or 'the energy'} is not finite"
+
+        program += [assign({invalid: 1 - is_finite(total.x + error.x)}), Stop(invalid, explain)]
+        for name, field in (("q", dynamics.q), ("v", dynamics.v), ("p", p)):
+            self._place(("", name), [field], model.shape)
+        self._place(("", "energy"), [total], ())
+        self._place(("", "constraint_error"), [error], ())
+
+        for name, pieces in model.symmetries.items():
+            J = memory.field(1, model.generators(name))
+            program.append(Clear(J))
+            for term in map(layout.bind, pieces):
+                generators = dynamics.at(term, term.value).reshape((term.q.numel(), -1))
+                program.append(assign(add={J: generators.T @ p[term.on].x}))
+            self._place(("momentum", name), [J], (J.width,) if J.width > 1 else ())
+
+        if multipliers:
+            self._place(("", "multipliers"), dynamics.y, (sum(y.size for y in dynamics.y),))
+        if multipliers and dynamics.y:
+            # At a singular position they may not exist. That is no reason to end a run whose steps do.
+            unknown = [assign({y: np.nan}) for y in dynamics.y]
+            for solve in [dynamics.accelerate(after_projection=scheme.projects)] + (
+                [dynamics.least_norm] if redundant else []
+            ):
+                program += [solve.program, If(solve.check.flag, unknown)]
+        self.play = Executable([scheme.observe, program])
+
+    def _place(self, key: Key, fields: list[View], shape: tuple[int, ...]) -> None:
+        first = len(self.columns)
+        self.columns = np.concatenate([self.columns, *(field.slots.ravel() for field in fields)])
+        self.places[key] = slice(first, len(self.columns)), shape

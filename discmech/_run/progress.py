@@ -1,0 +1,39 @@
+"""The progress bar of a long run."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+#: Seconds before a bar that nobody asked for appears.
+_PATIENCE = 1.0
+
+
+@contextmanager
+def progress_bar(label: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to report the steps done. With `wanted` None, only a long run on a terminal shows it."""
+    shown = wanted or (wanted is None and sys.stderr is not None and sys.stderr.isatty())
+    due = time.perf_counter() + (0.0 if wanted else _PATIENCE)
+    bar = None
+
+    def report(done: int) -> None:
+        nonlocal bar
+        if not shown or time.perf_counter() < due:
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.markup import escape
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=not wanted, redirect_stdout=False)
+            bar.add_task(escape(label), total=total)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=done)
+
+    try:
+        yield report
+    finally:
+        if bar is not None:
+            bar.stop()

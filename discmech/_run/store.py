@@ -1,0 +1,68 @@
+"""The arrays of a run in progress."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from .._checks import Array
+from .._errors import ModelError
+from .observers import Observer
+from .outputs import Key, Outputs
+
+_STATES = [("", "q"), ("", "v"), ("", "p")]
+
+
+def available_memory() -> float:
+    """The bytes that this process could still fill, or infinity where the system does not say."""
+    limits = [np.inf]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError, IndexError, ValueError):
+        limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
+    for container in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", container).read_text()))
+    return min(limits)
+
+
+class Store:
+    """Room for `rows` saved times, of which the first `filled` are in use."""
+
+    def __init__(
+        self, outputs: Outputs, observers: Mapping[str, Observer], rows: int, *, states: bool
+    ) -> None:
+        self._places, self._observers = outputs.places, observers
+        shapes = {key: shape for key, (_, shape) in outputs.places.items() if states or key not in _STATES}
+        shapes |= {("observed", name): observer.shape for name, observer in observers.items()}
+        shapes["", "t"] = ()
+        size = 8 * rows * sum(int(np.prod(shape)) for shape in shapes.values())
+        try:
+            if size > 2**26 and size > available_memory():
+                raise MemoryError
+            self._arrays = {key: np.empty((rows, *shape)) for key, shape in shapes.items()}
+        except MemoryError:
+            raise ModelError(
+                f"Saving {rows:,} times would take {size / 1e9:,.1f} GB, more than the memory that is free. "
+                "Raise save_every, or pass save_states=False to keep only the diagnostics."
+            ) from None
+        self.filled = 0
+
+    def append(self, t: Array, table: Array) -> None:
+        """Keep rows of the outputs' table, which belong to the times `t`."""
+        if not len(t):
+            return
+        new = {key: table[:, part].reshape(len(t), *shape) for key, (part, shape) in self._places.items()}
+        new |= {("observed", name): f(new["", "q"], new["", "v"], t) for name, f in self._observers.items()}
+        new["", "t"] = t
+        for key, array in self._arrays.items():
+            array[self.filled : self.filled + len(t)] = new[key]
+        self.filled += len(t)
+
+    def arrays(self) -> dict[Key, Array]:
+        n = self.filled
+        return {key: array if n == len(array) else array[:n].copy() for key, array in self._arrays.items()}

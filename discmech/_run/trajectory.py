@@ -1,0 +1,105 @@
+"""`Trajectory`: the result of a run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._checks import Array
+from .._errors import unknown
+from . import files
+from .checkpoint import Checkpoint
+from .outputs import Key
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a run cost. `newton_iterations` counts those of the steps of implicit methods."""
+
+    steps: int
+    newton_iterations: int
+    compile_seconds: float
+    run_seconds: float
+
+
+class Trajectory:
+    """A run's results, as arrays with one row for each saved time.
+
+    `t`, `q`, `v` and `p` are the motion. `multipliers` are λ in the constraint force -Gᵀλ, recomputed
+    from the continuous equations. These last four are None after `save_states=False`. `energy`,
+    `constraint_error` (the largest |g|), `momentum[name]` and `observed[name]` are the diagnostics.
+    """
+
+    def __init__(
+        self, method: str, arrays: Mapping[Key, Array], stats: Stats, checkpoint: Checkpoint
+    ) -> None:
+        self._arrays, self._checkpoint = arrays, checkpoint
+        self.method, self.h, self.stats = method, abs(checkpoint.grid.h), stats
+        self.t, self.energy, self.constraint_error = (
+            arrays["", name] for name in ("t", "energy", "constraint_error")
+        )
+        self.q: Array | Any = arrays.get(("", "q"))
+        self.v: Array | Any = arrays.get(("", "v"))
+        self.p: Array | Any = arrays.get(("", "p"))
+        self.multipliers: Array | Any = arrays.get(("", "multipliers"))
+        self.momentum, self.observed = self._group("momentum"), self._group("observed")
+
+    def _group(self, group: str) -> dict[str, Array]:
+        return {name: array for (owner, name), array in self._arrays.items() if owner == group}
+
+    def plot(self, quantity: str = "energy", *, ax: Axes | None = None, **style: Any) -> Axes:
+        """Draw a quantity against time, and return the axes. `style` goes to Matplotlib's `plot`.
+
+        The quantity is an attribute, such as "q" or "momentum", or the name of one momentum or observation.
+        """
+        from .plotting import plot_series
+
+        choices = {name: {name: array} for (_, name), array in self._arrays.items()}
+        choices |= {name: {name: array} for name, array in self._group("").items()}
+        choices |= {group: self._group(group) for group, _ in self._arrays if group}
+        choices = {
+            name: series
+            for name, series in choices.items()
+            if name != "t" and all(x.size for x in series.values())
+        }
+        if quantity not in choices:
+            raise unknown("quantity", quantity, choices)
+        curves = {
+            label: curve
+            for name, x in choices[quantity].items()
+            for label, curve in _columns(name, x).items()
+        }
+        return plot_series(self.t, curves, quantity, self.method, ax, style)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one .npz file, which `dm.load` reads. An old file stays whole until then."""
+        files.write(path, files.Contents(self.method, self._arrays, asdict(self.stats), self._checkpoint))
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a table with a header and a row for each saved time. Numbers read back exactly."""
+        columns = {"t": self.t}
+        for (group, name), array in self._arrays.items():
+            columns |= _columns(f"{group}.{name}" if group else name, array)
+        files.write_csv(path, columns)
+
+    def __repr__(self) -> str:
+        return f"<Trajectory: {self.method!r}, h={self.h:g}, {len(self.t)} times from {self.t[0]:g} to {self.t[-1]:g}>"
+
+
+def _columns(name: str, array: Array) -> dict[str, Array]:
+    return {
+        name + "".join(f"[{i}]" for i in index): array[:, *index] for index in np.ndindex(array.shape[1:])
+    }
+
+
+def load(path: str | os.PathLike[str]) -> Trajectory:
+    """Read a file written by `Trajectory.save`. It holds only numbers and text, so no code runs."""
+    contents = files.read(path)
+    return Trajectory(contents.method, contents.arrays, Stats(**contents.stats), contents.checkpoint)

@@ -1,0 +1,57 @@
+"""What a caller tells the solver: its unknowns, and the elements whose residuals sum to its equations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checks import Indices
+from .._compile.memory import Namer, View
+from .._compile.symbol import SX
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """The primary unknowns x, with one row for each block.
+
+    The positive `weight` is about the size of the Jacobian's diagonal, and defines the norm. `inverse`
+    holds its reciprocals. `floor` is added to the Jacobian's diagonal. These three fields may be
+    narrower than x, and then repeat along it.
+    """
+
+    x: View
+    weight: View
+    inverse: View
+    floor: View | None = None
+
+
+@dataclass(frozen=True)
+class Multipliers:
+    """Unknowns, one row for each instance of an element, whose equations involve x alone.
+
+    Where `independent` is set, the instance's equations have full rank in the block `anchor` alone and
+    take no part in any redundancy. Other instances may be redundant, and get a regularised pivot.
+
+    `brace` stiffens the Jacobian across the equations, for when its leading block is singular there.
+    """
+
+    x: View
+    independent: NDArray[np.bool_] | None = None
+    anchor: Indices | None = None
+    brace: bool = False
+
+
+@dataclass(frozen=True)
+class Element:
+    """Instances of one expression.
+
+    Each key of `residuals` is a view of some unknowns, and its value is added to their equations. The
+    values depend on no other unknowns. If `rough`, a derivative that is not finite counts as zero.
+    """
+
+    residuals: Mapping[View, SX]
+    name: Namer | None = None
+    rough: bool = False

@@ -1,0 +1,173 @@
+"""Block-sparse LU factorisation and substitution, as calls of small generated kernels.
+
+The matrix is made of tiles, each stored densely by rows. A tile's pattern is an integer with one bit
+for each entry that can be nonzero. Each operation below is traced once for each set of patterns it
+meets, so all nodes that look alike share a kernel. Pivots are taken in order down the diagonal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from .._compile.kernel import Kernel, Slot, Store
+from .._compile.memory import Memory, View
+from .._compile.program import Batch
+from .._compile.symbol import Symbol, column
+
+#: The tiles of an operation, as arrays of symbols with None for a structural zero.
+Tile = Any
+
+
+def _subtract(tile: Tile, index: tuple[int, int], x: Any, y: Any) -> None:
+    if x is not None and y is not None:
+        tile[index] = -(x * y) if tile[index] is None else tile[index] - x * y
+
+
+def _scale(entries: Tile, factor: Any) -> None:
+    entries[:] = [None if entry is None else entry * factor for entry in entries]
+
+
+def _factor(A: Tile) -> None:
+    """A = LU in place. L has a unit diagonal, and U's diagonal is stored as reciprocals."""
+    for k in range(len(A)):
+        A[k, k] = 1 / A[k, k]
+        _scale(A[k + 1 :, k], A[k, k])
+        _update(A[k + 1 :, k + 1 :], A[k + 1 :, k : k + 1], A[k : k + 1, k + 1 :])
+
+
+def _update(C: Tile, A: Tile, B: Tile) -> None:
+    """C -= AB."""
+    for i, j, k in np.ndindex(*C.shape, len(B)):
+        _subtract(C, (i, j), A[i, k], B[k, j])
+
+
+def _solve_lower(B: Tile, LU: Tile) -> None:
+    """B = L⁻¹B."""
+    for k in range(len(LU)):
+        _update(B[k + 1 :], LU[k + 1 :, k : k + 1], B[k : k + 1])
+
+
+def _solve_upper(B: Tile, LU: Tile) -> None:
+    """B = U⁻¹B."""
+    for k in reversed(range(len(LU))):
+        _scale(B[k], LU[k, k])
+        _update(B[:k], LU[:k, k : k + 1], B[k : k + 1])
+
+
+def _divide_upper(B: Tile, LU: Tile) -> None:
+    """B = BU⁻¹."""
+    for k in range(len(LU)):
+        _scale(B[:, k], LU[k, k])
+        _update(B[:, k + 1 :], B[:, k : k + 1], LU[k : k + 1, k + 1 :])
+
+
+class _Form(NamedTuple):
+    rows: int
+    columns: int
+    pattern: int
+
+
+@lru_cache(maxsize=2048)
+def _trace(operation: Callable[..., None], *forms: _Form) -> tuple[Kernel | None, int]:
+    """The kernel of an operation that changes its first tile, and that tile's new pattern."""
+    tiles, inputs, loads = [], [], []
+    for argument, form in enumerate(forms):
+        tile = np.full(form.rows * form.columns, None)
+        for entry in range(tile.size):
+            if form.pattern >> entry & 1:
+                tile[entry] = Symbol(ca.SX.sym("a"))
+                inputs.append(tile[entry])
+                loads.append(Slot(argument, entry))
+        tiles.append(tile.reshape(form.rows, form.columns))
+    before = list(tiles[0].flat)
+    operation(*tiles)
+    changed = {entry: x for entry, x in enumerate(tiles[0].flat) if x is not before[entry]}
+    if not changed:
+        return None, forms[0].pattern
+    stores = [Store(Slot(0, entry), adds=False) for entry in changed]
+    kernel = Kernel(column(inputs), loads, column(list(changed.values())), stores, range(len(forms)))
+    return kernel, forms[0].pattern | sum(1 << entry for entry in changed)
+
+
+class Elimination:
+    """The plan for solving with one sparse matrix.
+
+    Node k has `sizes[k]` unknowns, and its right-hand side starts at `vectors[k]` in the workspace.
+    Clear `storage`, add the matrix at `offsets`, and play `factor`. Then `substitute` turns the
+    right-hand side into the solution.
+    """
+
+    def __init__(
+        self,
+        memory: Memory,
+        sizes: Sequence[int],
+        vectors: Sequence[int],
+        patterns: Mapping[tuple[int, int], int],
+        order: Sequence[int],
+    ) -> None:
+        self.offsets: dict[tuple[int, int], int] = {}
+        self.factor, self.substitute = Batch(), Batch()
+        self._memory, self._sizes, self._vectors = memory, sizes, vectors
+        self._patterns = dict(patterns)
+        below: list[set[int]] = [set() for _ in sizes]
+        right: list[set[int]] = [set() for _ in sizes]
+        for i, j in patterns:
+            below[j].add(i)
+            right[i].add(j)
+        for k, size in enumerate(sizes):
+            diagonal = sum(1 << i * (size + 1) for i in range(size))
+            self._patterns[k, k] = patterns.get((k, k), 0) | diagonal
+
+        start = memory.size
+        position = {k: n for n, k in enumerate(order)}
+        later: dict[int, list[int]] = {}
+        for k in order:
+            rows = sorted(i for i in below[k] if position[i] > position[k])
+            later[k] = sorted(j for j in right[k] if position[j] > position[k])
+            self._apply(self.factor, _factor, (k, k))
+            self._apply(self.substitute, _solve_lower, (k, None), (k, k))
+            for j in later[k]:
+                self._apply(self.factor, _solve_lower, (k, j), (k, k))
+            for i in rows:
+                self._apply(self.factor, _divide_upper, (i, k), (k, k))
+                self._apply(self.substitute, _update, (i, None), (i, k), (k, None))
+                for j in later[k]:
+                    if self._apply(self.factor, _update, (i, j), (i, k), (k, j)):
+                        below[j].add(i)
+                        right[i].add(j)
+        for k in reversed(order):
+            for j in later[k]:
+                self._apply(self.substitute, _update, (k, None), (k, j), (j, None))
+            self._apply(self.substitute, _solve_upper, (k, None), (k, k))
+        self.storage = View(memory, start, memory.size - start, np.array([[start]]))
+
+    def _apply(self, batch: Batch, operation: Callable[..., None], *tiles: tuple[int, int | None]) -> bool:
+        """Plan one operation, and say if it does anything. The column None is the right-hand side."""
+        sizes = self._sizes
+        forms = [
+            _Form(sizes[i], 1, (1 << sizes[i]) - 1)
+            if j is None
+            else _Form(sizes[i], sizes[j], self._patterns.get((i, j), 0))
+            for i, j in tiles
+        ]
+        kernel, pattern = _trace(operation, *forms)
+        if kernel is None and not pattern:
+            return False
+        offsets = [self._vectors[i] if j is None else self._place(i, j) for i, j in tiles]
+        i, j = tiles[0]
+        if j is not None:
+            self._patterns[i, j] = pattern
+        if kernel is not None:
+            batch.append(kernel, offsets)
+        return True
+
+    def _place(self, i: int, j: int) -> int:
+        # Tiles are laid out in the order of their first use, so the sweeps run through memory in order.
+        if (i, j) not in self.offsets:
+            self.offsets[i, j] = self._memory.reserve(self._sizes[i] * self._sizes[j])
+        return self.offsets[i, j]

@@ -1,0 +1,176 @@
+"""Differentiate the elements, and assemble and factor their Jacobian.
+
+The matrix is [[A, B], [G, 0]], with the multipliers last. Three shifts let it be factored without
+pivoting. They change the matrix only, never the residual, so Newton's limit is exact.
+
+- The floor on A's diagonal covers unknowns that have no weight of their own.
+- The brace A += B D⁻¹ G, with D = diag(G W⁻¹ Gᵀ), covers an A that is singular across the equations.
+  It is a change of the multipliers, so the correction to x stays Newton's.
+- The softness -1e-13 D on the zero block covers redundant equations.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Indices
+from .._compile.graph import is_finite
+from .._compile.memory import Memory, Namer, View
+from .._compile.program import Clear, Program
+from .._compile.symbol import SX
+from .elements import Element, Multipliers, Unknowns
+from .elimination import Elimination
+from .ordering import minimum_degree
+
+SOFTNESS = 1e-13
+#: A wider row of unknowns is cut into nodes of this size, which bounds the size of the kernels.
+_TILE = 12
+#: A node with more multipliers than this does not hold them back, or they would all become coupled.
+_HUB = 8
+
+
+def along(values: View, view: View) -> SX:
+    """The entries of the field `values` that go with the unknowns in `view`."""
+    rows = values[view.rows].x.reshape((values.width, -1))
+    return ca.vec(ca.repmat(rows, view.width // values.width, 1))
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """An element's share of one tile, and the tile's row and column node for each instance."""
+
+    rows: Indices
+    columns: Indices
+    entries: SX
+
+
+class Jacobian:
+    """`factor` evaluates and factors the matrix. `substitute` then solves in place in the `residuals`.
+
+    `residuals`, `scales` (the diagonal of D) and `softness` are fields, keyed by the start of the field
+    of unknowns that they go with.
+    """
+
+    def __init__(
+        self,
+        memory: Memory,
+        unknowns: Unknowns,
+        multipliers: Sequence[Multipliers],
+        elements: Sequence[Element],
+    ) -> None:
+        self._unknowns = unknowns
+        self._multipliers = {group.x.start: group for group in multipliers}
+        fields = [unknowns.x, *(group.x for group in multipliers)]
+        start = memory.size
+        self.residuals = {field.start: memory.like(field) for field in fields}
+        self.all_residuals = View(memory, start, memory.size - start, np.array([[start]]))
+        self.scales = {group.x.start: memory.like(group.x) for group in multipliers}
+        self.softness = {}
+        for group in multipliers:
+            firm = np.zeros(len(group.x), dtype=bool) if group.independent is None else group.independent
+            self.softness[group.x.start] = memory.constant(np.where(firm, 0.0, SOFTNESS)[:, None])
+
+        self._sizes: list[int] = []
+        self._nodes: dict[int, Indices] = {}
+        vectors: list[int] = []
+        for field in fields:
+            cuts = np.arange(0, field.width, _TILE)
+            self._nodes[field.start] = len(vectors) + np.arange(len(field) * len(cuts)).reshape(
+                len(field), -1
+            )
+            self._sizes += np.minimum(_TILE, field.width - cuts).tolist() * len(field)
+            vectors += (self.residuals[field.start].offsets + cuts).ravel().tolist()
+
+        parts: list[tuple[list[_Tile], dict[View, SX], Namer | None]] = []
+        for element in elements:
+            matrix, scales = self._differentiate(element)
+            parts.append((self._cut(matrix, list(element.residuals)), scales, element.name))
+        if unknowns.floor is not None:
+            parts.append((self._cut(ca.diag(along(unknowns.floor, unknowns.x)), [unknowns.x]), {}, None))
+
+        self.patterns: dict[tuple[int, int], int] = defaultdict(int)
+        for tile in (tile for tiles, _, _ in parts for tile in tiles):
+            pattern = sum(1 << entry for entry in tile.entries.row())
+            for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True):
+                self.patterns[pair] |= pattern
+        order = minimum_degree(len(vectors), self.patterns, self._precedence())
+        self.plan = plan = Elimination(memory, self._sizes, vectors, self.patterns, order)
+
+        def target(tile: _Tile) -> View:
+            offsets = [
+                plan.offsets[pair] for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True)
+            ]
+            return View(memory, plan.storage.start, tile.entries.numel(), np.array(offsets)[:, None])
+
+        self.assemble: Program = [
+            Clear(plan.storage),
+            [
+                memory.assign(scales, add={target(tile): tile.entries for tile in tiles}, name=name)
+                for tiles, scales, name in parts
+            ],
+        ]
+        self.factor: Program = [self.assemble, plan.factor]
+        self.substitute: Program = plan.substitute
+
+    def _differentiate(self, element: Element) -> tuple[SX, dict[View, SX]]:
+        """The element's shifted matrix, and the scales of its multipliers' equations."""
+        views = list(element.residuals)
+        matrix = ca.jacobian(ca.vertcat(*element.residuals.values()), ca.vertcat(*(view.x for view in views)))
+        if element.rough:
+            matrix = ca.project(ca.if_else(is_finite(matrix), matrix, 0), matrix.sparsity())
+        group = self._multipliers.get(views[-1].start)
+        if group is None:
+            return matrix, {}
+        primary, dual = views
+        n = primary.x.numel()
+        A, B, G = matrix[:n, :n], matrix[:n, n:], matrix[n:, :n]
+        scale = ca.densify((G * G) @ along(self._unknowns.inverse, primary))
+        scale = ca.if_else(scale > 0, scale, 1)
+        if group.brace:
+            A = A + B @ (ca.diag(1 / scale) @ G)
+        shift = -self.softness[dual.start][dual.rows].x * scale
+        return ca.blockcat(A, B, G, ca.diag(shift)), {self.scales[dual.start][dual.rows]: scale}
+
+    def _cut(self, matrix: SX, views: Sequence[View]) -> list[_Tile]:
+        nodes: list[Indices] = []
+        place: list[tuple[int, int]] = []  # for each unknown of an instance: its node, and its index there
+        for view in views:
+            for rows in view.rows.T:
+                place += [(len(nodes) + i // _TILE, i % _TILE) for i in range(view.width)]
+                nodes += list(self._nodes[view.start][rows].T)
+        matrix = ca.sparsify(matrix)
+        grouped: dict[tuple[int, int], dict[int, SX]] = defaultdict(dict)
+        for row, column, value in zip(*matrix.sparsity().get_triplet(), matrix.nonzeros(), strict=True):
+            (a, i), (b, j) = place[row], place[column]
+            grouped[a, b][i * self._sizes[nodes[b][0]] + j] = value
+        tiles = []
+        for (a, b), entries in grouped.items():
+            length, index = self._sizes[nodes[a][0]] * self._sizes[nodes[b][0]], sorted(entries)
+            sparsity = ca.Sparsity(length, 1, [0, len(index)], index)
+            tiles.append(_Tile(nodes[a], nodes[b], ca.SX(sparsity, ca.vertcat(*(entries[i] for i in index)))))
+        return tiles
+
+    def _precedence(self) -> dict[int, set[int]]:
+        """The nodes that must go before each node of multipliers, whose pivot is zero until they have."""
+        blocks = self._nodes[self._unknowns.x.start]
+        touched: dict[int, set[int]] = defaultdict(set)
+        for pair in self.patterns:
+            if min(pair) < blocks.size <= max(pair):
+                touched[max(pair)].add(min(pair))
+        load = Counter(node for nodes in touched.values() for node in nodes)
+        after = {}
+        for k, nodes in touched.items():
+            limit = max(_HUB, min(load[node] for node in nodes))
+            # A block that is cut into several nodes is dense anyway, so it counts as no hub.
+            after[k] = {node for node in nodes if load[node] <= limit or blocks.shape[1] > 2}
+        for start, group in self._multipliers.items():
+            if group.independent is not None and group.anchor is not None:
+                for instance in np.flatnonzero(group.independent):
+                    for k in self._nodes[start][instance].tolist():
+                        after[k] = set(blocks[group.anchor[instance]].tolist())
+        return after

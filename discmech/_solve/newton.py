@@ -1,0 +1,170 @@
+"""Newton's method to round-off, as a program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array
+from .._compile.graph import is_finite, round_off
+from .._compile.memory import Memory, View
+from .._compile.native import compiling
+from .._compile.program import Clear, If, Program, Stop, While, not_finite
+from .elements import Element, Multipliers, Unknowns
+from .jacobian import Jacobian, along
+
+_EPSILON = float(np.finfo(float).eps)
+_ITERATIONS = 40
+# The ratios of one correction to the last above which the Jacobian is factored again, round-off is
+# suspected, and a correction from an old Jacobian is thrown away.
+_REFACTOR, _STALL, _DISCARD = 1 / 100, 1 / 4, 1 / 2
+
+
+class Newton:
+    """`solve` improves the guess in x until the correction meets ‖Δx‖ ≤ 4ε(√reference + ‖x‖).
+
+    Norms are weighted, and the field `reference` holds the squared norm of whatever x is added to.
+    If the corrections stop shrinking first, x is accepted only where the residual is within its own
+    rounding error. Multipliers start from zero, so redundant ones cannot wander from solve to solve.
+
+    Afterwards `failed` is set unless x was accepted, and `iterations` holds their number. The
+    instruction `check` stops a program on failure. A `linear` system is factored only once, and
+    `solve_again` uses the factors of the solve before.
+    """
+
+    def __init__(
+        self,
+        memory: Memory,
+        unknowns: Unknowns,
+        multipliers: Sequence[Multipliers],
+        elements: Sequence[Element],
+        reference: View,
+        *,
+        linear: bool = False,
+    ) -> None:
+        self._memory, self._unknowns, self._elements = memory, unknowns, elements
+        self._multipliers = [group.x for group in multipliers]
+        self.jacobian = jacobian = Jacobian(memory, unknowns, multipliers, elements)
+        self.failed, self.iterations = memory.field(), memory.field()
+        going, factor, accept, stalled, last, change, size = (memory.field() for _ in range(7))
+
+        self._shares = [
+            memory.assign(
+                add={jacobian.residuals[view.start][view.rows]: r for view, r in element.residuals.items()},
+                name=element.name,
+            )
+            for element in elements
+        ]
+        self.residual: Program = [Clear(jacobian.all_residuals), self._shares]
+
+        x, weight = unknowns.x, along(unknowns.weight, unknowns.x)
+        dx = jacobian.residuals[x.start].x
+        measure = memory.assign(add={change: ca.dot(weight * dx, dx), size: ca.dot(weight, (x.x - dx) ** 2)})
+        for field in self._multipliers:
+            # What a softened equation leaves unsolved counts as a distance, or one that contradicts
+            # the others would pass.
+            slack = jacobian.softness[field.start].x * jacobian.residuals[field.start].x
+            measure += memory.assign(add={change: ca.dot(jacobian.scales[field.start].x, slack**2)})
+        update = [
+            memory.assign({field: field.x - jacobian.residuals[field.start].x})
+            for field in (x, *self._multipliers)
+        ]
+
+        def slower_than(ratio: float) -> object:
+            return change.x > ratio**2 * last.x
+
+        finite = is_finite(change.x + size.x)
+        tolerance = 4 * _EPSILON * (ca.sqrt(reference.x) + ca.sqrt(size.x))
+        unsolved = 1 - finite * (change.x <= tolerance**2)
+        trusted = 1 if linear else ca.logic_or(factor.x, 1 - unsolved * slower_than(_DISCARD))
+        judge = memory.assign(
+            {
+                self.failed: unsolved,
+                self.iterations: self.iterations.x + 1,
+                going: unsolved * finite * (self.iterations.x + 1 < _ITERATIONS),
+                factor: 0 if linear else slower_than(_REFACTOR),
+                accept: finite * trusted,
+                stalled: unsolved * finite * slower_than(_STALL),
+                last: change.x,
+                change: 0,
+                size: 0,
+            }
+        )
+        iteration: Program = [
+            If(factor, jacobian.factor),
+            self.residual,
+            jacobian.substitute,
+            measure,
+            judge,
+            If(accept, update),
+            If(stalled, self._accept_round_off(going)),
+        ]
+
+        def solve(*, fresh: bool) -> Program:
+            begin = memory.assign({going: 1, factor: float(fresh), self.iterations: 0, last: np.inf})
+            return [[Clear(field) for field in self._multipliers], begin, While(going, iteration)]
+
+        self.solve, self.solve_again = solve(fresh=True), solve(fresh=False)
+        self.check = Stop(self.failed, self.explain)
+
+    def _accept_round_off(self, going: View) -> Program:
+        """End the iteration, with success, if the residual is no larger than its rounding error."""
+        memory, jacobian, x = self._memory, self.jacobian, self._unknowns.x
+        noise = {start: memory.like(field) for start, field in jacobian.residuals.items()}
+        # The two kinds of equation are judged apart, so that large multipliers cannot hide an unmet one.
+        excess, dual_excess = memory.field(), memory.field()
+        bound = [
+            memory.assign(add={noise[view.start][view.rows]: round_off(r) for view, r in e.residuals.items()})
+            for e in self._elements
+        ]
+
+        def above_noise(field: View) -> object:
+            return jacobian.residuals[field.start].x ** 2 - (_EPSILON * noise[field.start].x) ** 2
+
+        compare = memory.assign(add={excess: ca.dot(along(self._unknowns.inverse, x), above_noise(x))})
+        for field in self._multipliers:
+            compare += memory.assign(
+                add={dual_excess: ca.sum1(above_noise(field) / jacobian.scales[field.start].x)}
+            )
+        unsolved = 1 - (excess.x <= 0) * (dual_excess.x <= 0) * is_finite(excess.x + dual_excess.x)
+        verdict = memory.assign({self.failed: unsolved, going: going.x * unsolved, excess: 0, dual_excess: 0})
+        return [self.residual, [Clear(field) for field in noise.values()], bound, compare, verdict]
+
+    def explain(self, w: Array) -> str:
+        """Why the solve on this workspace failed, naming the element most at fault."""
+        if name := not_finite(self.residual, w):
+            return f"{name} is not finite"
+        if name := not_finite(self.jacobian.assemble, w):
+            return f"the derivative of {name} is not finite"
+        with compiling(), np.errstate(all="ignore"):
+            name = self._furthest_from_solved(w)
+        return "Newton's method did not converge" + (f", least of all for {name}" if name else "")
+
+    def _furthest_from_solved(self, w: Array) -> str | None:
+        x, inverse = self._unknowns.x, self._unknowns.inverse
+        scaling = {x.start: np.tile(w[inverse.slots], x.width // inverse.width)}
+        scaling |= {start: 1 / w[field.slots] for start, field in self.jacobian.scales.items()}
+        totals = {start: np.zeros_like(values) for start, values in scaling.items()}
+        shares = []
+        for element in self._elements:
+            for view, residual in element.residuals.items():
+                for call in self._memory.assign({view: residual}):
+                    share = call.inspect(w)[1].reshape(*view.rows.shape, -1) * np.sqrt(
+                        scaling[view.start][view.rows]
+                    )
+                    np.add.at(totals[view.start], view.rows, share)
+                    shares.append((element.name, view, np.abs(share).max(axis=2)))
+        errors = {
+            start: np.nan_to_num(np.abs(total).max(axis=1), nan=np.inf) for start, total in totals.items()
+        }
+        # An unmet constraint also unbalances its blocks, so it is the better one to name.
+        start = max(errors, key=lambda s: errors[s].max() * (1e-6 if s == x.start else 1))
+        best, culprit = -1.0, None
+        for name, view, share in shares:
+            if name and view.start == start:
+                sizes = np.where(view.rows == errors[start].argmax(), share, -1.0).max(axis=1)
+                if sizes.max() > best:
+                    best, culprit = sizes.max(), name(int(sizes.argmax()))
+        return culprit
