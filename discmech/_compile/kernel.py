@@ -192,8 +192,6 @@ class _Writer:
         if op in _BINARY:
             return self.write(f"call double @{_BINARY[op]}(double {x}, double {y})")
         match op:
-            case ca.OP_LIFT:
-                return x
             case ca.OP_NEG:
                 return self.write(f"fneg double {x}")
             case ca.OP_SQ:

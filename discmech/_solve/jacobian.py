@@ -5,7 +5,7 @@ pivoting. They change the matrix only, never the residual, so Newton's limit is 
 
 - The floor on A's diagonal covers unknowns that have no weight of their own.
 - The brace A += B D⁻¹ G, with D = diag(G W⁻¹ Gᵀ), covers an A that is singular across the equations.
-  It is a change of the multipliers, so the correction to x stays Newton's.
+  It changes only the multipliers' correction, by D⁻¹ times their residual, which `substitute` puts back.
 - The softness -1e-13 D on the zero block covers redundant equations.
 """
 
@@ -115,7 +115,12 @@ class Jacobian:
             ],
         ]
         self.factor: Program = [self.assemble, plan.factor]
-        self.substitute: Program = plan.substitute
+        before, after = [], []
+        for start in (group.x.start for group in multipliers if group.brace):
+            residual, kept = self.residuals[start], memory.like(self.residuals[start])
+            before += memory.assign({kept: residual.x / self.scales[start].x})
+            after += memory.assign(add={residual: kept.x})
+        self.substitute: Program = [before, plan.substitute, after]
 
     def _differentiate(self, element: Element) -> tuple[SX, dict[View, SX]]:
         """The element's shifted matrix, and the scales of its multipliers' equations."""
