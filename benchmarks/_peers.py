@@ -14,7 +14,7 @@ def step_seconds(problem, method, h, steps, repeats=5):
 
 
 def mujoco_step_seconds(links, integrator, h, steps, repeats=5):
-    """MuJoCo's step on a ball-jointed chain of unit links that falls from level, stepped inside its C code."""
+    """MuJoCo's step on a ball-jointed chain of unit links that falls from level, looped in its C code."""
     link = '<body pos="{} 0 0"><joint type="ball"/><inertial pos=".5 0 0" mass="1" diaginertia=".02 .1 .1"/>'
     bodies = "".join(link.format(min(i, 1)) for i in range(links)) + "</body>" * links
     option = f'<option timestep="{h}" integrator="{integrator}"><flag contact="disable"/></option>'

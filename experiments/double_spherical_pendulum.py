@@ -22,15 +22,22 @@ def compute(problem):
     variational = {h: dm.integrate(problem, "del", h=h, q1=standard.q[round(h / 1e-4)]) for h in thesis.STEPS}
 
     def position_errors(runs):
-        return [thesis.error(thesis.samples(run, run.q), thesis.samples(standard, standard.q)) for run in runs.values()]
+        return [
+            thesis.error(thesis.samples(run, run.q), thesis.samples(standard, standard.q))
+            for run in runs.values()
+        ]
 
     energy, momentum, runs = standard.energy[0], standard.momentum["Lz"][0], variational.values()
-    return variational, conserving, {
-        "del position": position_errors(variational),
-        "energy-momentum position": position_errors(conserving),
-        "del energy": [thesis.error(thesis.sampled_energy(problem.system, run), energy) for run in runs],
-        "del momentum": [thesis.error(thesis.samples(run, run.momentum["Lz"]), momentum) for run in runs],
-    }
+    return (
+        variational,
+        conserving,
+        {
+            "del position": position_errors(variational),
+            "energy-momentum position": position_errors(conserving),
+            "del energy": [thesis.error(thesis.sampled_energy(problem.system, run), energy) for run in runs],
+            "del momentum": [thesis.error(thesis.samples(run, run.momentum["Lz"]), momentum) for run in runs],
+        },
+    )
 
 
 def draw_position(variational, conserving):
@@ -81,7 +88,10 @@ def main():
         "energy-momentum": [thesis.cost(problem, "energy-momentum", h) for h in thesis.STEPS],
     }
     for method, printed in PRINTED_SECONDS.items():
-        print(f"{method} seconds: " + ", ".join(f"{a:.2g} ({b})" for a, b in zip(seconds[method], printed, strict=True)))
+        print(
+            f"{method} seconds: "
+            + ", ".join(f"{a:.2g} ({b})" for a, b in zip(seconds[method], printed, strict=True))
+        )
     thesis.draw_costs("2.07-pendulum-cost", seconds, PRINTED_SECONDS)
     for name, quantity, label in [
         ("2.08-pendulum-position-error", "position", "position error (m)"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -122,7 +122,7 @@ class Executable:
     def failure(self, status: int, w: Array) -> Failure:
         return Failure(self._stops[status - 1].explain(w))
 
-    def _emit(self, *fields: object) -> Indices:
+    def _emit(self, *fields: Any) -> Indices:
         piece = np.zeros((np.size(np.asarray(fields[0])), 4), dtype=np.int64)
         for j, values in enumerate(fields):
             piece[:, j] = values

@@ -55,11 +55,11 @@ def _entries(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _unary(op: int, x: Any) -> Symbol:
+def _unary(op: int, x: Any) -> Any:
     return Symbol(ca.SX.unary(op, expression(x)))
 
 
-def _binary(op: int, x: Any, y: Any) -> Symbol:
+def _binary(op: int, x: Any, y: Any) -> Any:
     return Symbol(ca.SX.binary(op, expression(x), expression(y)))
 
 
@@ -70,7 +70,7 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
     return _binary(ca.OP_IF_ELSE_ZERO, condition, x) + _binary(ca.OP_IF_ELSE_ZERO, otherwise, y)
 
 
-def _less(x: Any, y: Any) -> Symbol:
+def _less(x: Any, y: Any) -> Any:
     return _binary(ca.OP_LT, x, y)
 
 
@@ -84,11 +84,11 @@ def _minimum(x: Any, y: Any) -> Any:
     return _where(_binary(ca.OP_LE, y, x), y, x) if isinstance(x, Symbol) else _where(_less(y, x), y, x)
 
 
-def _power(x: Any, y: Any) -> Symbol:
+def _power(x: Any, y: Any) -> Any:
     return Symbol(ca.power(expression(x), expression(y)))
 
 
-def _floor_divide(x: Any, y: Any) -> Symbol:
+def _floor_divide(x: Any, y: Any) -> Any:
     return _unary(ca.OP_FLOOR, _binary(ca.OP_DIV, x, y))
 
 
@@ -173,10 +173,8 @@ def _require_symbolic(target: Any) -> None:
         raise Untraceable("an array of floats cannot hold a symbol; start from np.zeros_like(q) instead")
 
 
-def _apply_function(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
-    if function in _FUNCTIONS:
-        return _wrap(_FUNCTIONS[function](*args, **options))
-    return _wrap(function._implementation(*args, **options))
+def _apply_function(self: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    return _wrap((_FUNCTIONS.get(func) or func._implementation)(*args, **kwargs))
 
 
 def _square(matrix: Any) -> SX:
@@ -247,20 +245,20 @@ class Symbol:
     def __init__(self, sx: SX) -> None:
         self.sx = sx
 
-    def __neg__(self) -> Symbol:
+    def __neg__(self) -> Any:
         return _unary(ca.OP_NEG, self)
 
-    def __pos__(self) -> Symbol:
+    def __pos__(self) -> Any:
         return self
 
-    def __abs__(self) -> Symbol:
+    def __abs__(self) -> Any:
         return _unary(ca.OP_FABS, self)
 
-    def __invert__(self) -> Symbol:
+    def __invert__(self) -> Any:
         return _unary(ca.OP_NOT, self)
 
     @property
-    def real(self) -> Symbol:
+    def real(self) -> Any:
         return self
 
     def __getattr__(self, name: str) -> Any:

@@ -41,7 +41,7 @@ class Dop853Scheme(VelocityScheme):
         self._tolerances = tolerances
         # The time, the size of step to try (zero at first), then q and v.
         self._solver = self.carry("solver", self.memory.field(1, 2 + 2 * self.q.size))
-        self._play = Executable(self.accelerate)
+        self._play = Executable([self.accelerate, self.require_defined()])
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         super().start(w, system, q, v)

@@ -98,8 +98,9 @@ class DiscreteGradient(Implicit):
             self._spoiled = spoiled_momenta(self.layout, self.functions, system._shared, q, t)
         for complaint in self._spoiled:
             warnings.warn(
-                f"'energy-momentum' will keep the energy but not {complaint}. Write it through distances and dot "
-                "products: scale or normalise vectors after a dot product, not before, and avoid triple products.",
+                f"'energy-momentum' will keep the energy but not {complaint}. Write it through distances "
+                "and dot products: scale or normalise vectors after a dot product, not before, and avoid "
+                "triple products.",
                 stacklevel=4,
             )
 
@@ -152,7 +153,7 @@ class Hamiltonian(DiscreteGradient):
         dH_dq, dH_dp = ca.vertsplit(slopes.T, q.numel())
         self.elements.append(Element({self.x: ca.repmat(weight.x, 2, 1) * self.x.x}))
         self.elements.append(Element({x: self.join([h**2 / 2 * dH_dq, -h * W * dH_dp])}, term.name))
-        self.kick(term, -h * dH_dq, term.at(H, *ca.vertsplit(end, q.numel()), self.t.x + h))
+        self.kick(term, -h * dH_dq, term.at(H, q + u, end[q.numel() :], self.t.x + h))
         potentials = [other for other in self.layout.lagrangian if not ca.depends_on(other.value, other.v)]
         self._add_the_rest(potentials, singular_mass=False)
         self.finish(replace(self.metric.unknowns(self.x), floor=None))

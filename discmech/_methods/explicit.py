@@ -8,6 +8,7 @@ import casadi as ca
 
 from .._checks import Array
 from .._compile.program import Copy, Program, not_finite
+from .._compile.symbol import SX
 from .._model.model import Model
 from .._model.system import System
 from .method import Method
@@ -46,6 +47,16 @@ class VelocityScheme(Scheme):
         #: Puts the acceleration at the point of `dynamics` into its x.
         self.accelerate: Program = [dynamics.update, dynamics.accelerate().checked]
 
+    def require_defined(self, also: SX = 0) -> Program:
+        """Stop unless L is finite at the point of `dynamics`: it can fail where its gradient does not."""
+        assign, total = self.memory.assign, self.memory.field()
+        values = [
+            assign(add={total: self.dynamics.at(term, term.value)}, name=term.name)
+            for term in self.layout.lagrangian
+        ]
+        check = self.require_finite(total, lambda w: f"{not_finite(values, w) or 'the state'} is not finite")
+        return [values, assign(add={total: also}), check]
+
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         self.q.of(w)[:], self.v.of(w)[:] = q.ravel(), v.ravel()
 
@@ -74,16 +85,8 @@ class RungeKuttaScheme(VelocityScheme):
         if new_velocity:
             dq = h * (self.v.x + dv)
 
-        # A potential can turn NaN while its gradient does not, so the values are checked too.
-        total = self.memory.field()
-        values = [
-            assign(add={total: dynamics.at(term, term.value)}, name=term.name)
-            for term in self.layout.lagrangian
-        ]
         self.step = [
             stages,
-            values,
-            assign(add={total: ca.sum1(self.q.x + dq + self.v.x + dv)}),
-            self.require_finite(total, lambda w: f"{not_finite(values, w) or 'the state'} is not finite"),
+            self.require_defined(ca.sum1(self.q.x + dq + self.v.x + dv)),
             assign(self.accumulate(self.q, dq) | self.accumulate(self.v, dv)),
         ]

@@ -27,7 +27,9 @@ def spoiled_momenta(
     if not model.symmetries:
         return []
     with compiling():
-        position, momentum, dq, dp, flow_q, flow_p = fields = [layout.coordinates() for _ in range(6)]
+        # A middle point, half a step from it, and the flow of J there: each in q and in p.
+        fields = [layout.coordinates() for _ in range(6)]
+        position, momentum, _, _, flow_q, flow_p = fields
         generators = {
             name: [layout.bind(piece) for piece in pieces] for name, pieces in model.symmetries.items()
         }

@@ -84,7 +84,8 @@ class Scheme(ABC):
     def start_towards(self, w: Array, system: System, q1: Array) -> None:
         """Change the started state so that the first step ends at q1."""
         raise ModelError(
-            "q1 starts only two-step schemes: 'del', 'rattle', 'shake', 'verlet' or a Variational without nodes."
+            "q1 starts only two-step schemes: 'del', 'rattle', 'shake', 'verlet', "
+            "or a Variational without nodes."
         )
 
     def shorten(self, w: Array, h: float) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-
 from .. import _checks
 from .._checks import Array
 from .._compile.program import Copy, Failure, If
@@ -35,7 +34,7 @@ class Stepper(Method):
 
 
 class StepperScheme(Scheme):
-    """Reports the momentum as it is given, unless the mass is singular: then only its projection has a velocity."""
+    """Reports p as it is given, unless the mass is singular: then only its projection has a velocity."""
 
     def __init__(self, model: Model, step: Step) -> None:
         super().__init__(model)

@@ -37,7 +37,7 @@ def midpoint(L: Any, q0: Any, q1: Any, h: Any) -> Any:
 
 
 def trapezoid(L: Any, q0: Any, q1: Any, h: Any) -> Any:
-    """L_d = h (L(q0, v) + L(q1, v))/2. With a constant mass, the positions of SHAKE (Wendlandt 1997, eq. 2.32)."""
+    """L_d = h (L(q0, v) + L(q1, v))/2. With a constant mass it gives SHAKE (Wendlandt 1997, eq. 2.32)."""
     v = (q1 - q0) / h
     return h / 2 * (L(q0, v) + L(q1, v))
 

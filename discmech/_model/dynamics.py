@@ -192,7 +192,7 @@ class Dynamics:
         return self.x.of(w).reshape(q.shape).copy(), not self._linear.failed.of(w)[0]
 
     def is_singular(self, shared: Array, q: Array, v: Array, t: float, *, constraints: bool) -> bool:
-        """Whether the constraints are redundant, or else the mass singular: a random right side has no solution."""
+        """Whether a random right side has no solution, in the constraints' rows or else in the others."""
         random = np.random.default_rng(0)
         b, c = random.normal(size=q.shape), random.normal(size=sum(field.size for field in self.c))
         if constraints and not c.size:

@@ -20,7 +20,7 @@ _MERGE_LIMIT = 300
 
 
 class Bound:
-    """An expression `value` in the symbols q, v and t of the blocks `on`, and in the workspace's parameters."""
+    """An expression `value` in the parameters, and in the symbols q, v and t of the blocks `on`."""
 
     def __init__(self, size: int, on: Indices, name: Namer, piece: Piece | None = None) -> None:
         self.on, self.name, self.piece = on, name, piece

@@ -31,7 +31,7 @@ class Metric:
     def __init__(self, layout: Layout, q: View, velocity: Callable[[Indices], SX], t: SX) -> None:
         memory, model = layout.memory, layout.model
         self.weight, self.inverse, self.floor = (layout.coordinates() for _ in range(3))
-        mean = memory.field(1, model.size)
+        mean, blocks_in_all = memory.field(1, model.size), memory.constant(np.array([[model.blocks]]))
 
         massive = np.zeros((model.blocks, model.size), dtype=bool)
         diagonal, constant = True, True
@@ -48,7 +48,7 @@ class Metric:
                 massive[blocks] |= entries
             own = term.at(ca.fabs(ca.diag(term.mass)), q[term.on].x, velocity(term.on), t)
             pooled = _pool(own, rows, columns)
-            share = ca.sum2(pooled.reshape((model.size, -1))) / model.blocks
+            share = ca.sum2(pooled.reshape((model.size, -1))) / blocks_in_all.x
             gather.append(
                 memory.assign(add={self.weight[term.on]: pooled, self.floor[term.on]: own, mean: share})
             )

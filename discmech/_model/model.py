@@ -91,7 +91,7 @@ class Model(Memo):
 
     def generators(self, symmetry: str) -> int:
         piece = self.symmetries[symmetry][0]
-        return piece.width // (piece.on.shape[1] * self.size)
+        return piece.width // (len(piece.on[0]) * self.size)
 
 
 def momentum(L: SX, q: SX, v: SX, t: SX) -> SX:

@@ -126,8 +126,8 @@ def _require_whole(model: Model) -> None:
         cover(piece, jacobian)
     if not covered.all():
         raise ModelError(
-            f"{model.coordinate(*np.argwhere(~covered)[0])} has no kinetic energy and is in no constraint, so "
-            "nothing determines its acceleration. The Lagrangian must be at least quadratic in its velocity."
+            f"{model.coordinate(*np.argwhere(~covered)[0])} has no kinetic energy and is in no constraint, "
+            "so nothing determines its acceleration. L must be at least quadratic in its velocity."
         )
     for name, pieces in model.symmetries.items():
         if len({piece.width // piece.on.shape[1] for piece in pieces}) != 1:

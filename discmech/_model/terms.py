@@ -151,7 +151,8 @@ def pieces(
     for index, term in enumerate([given] if isinstance(given, Term) else given):
         if not isinstance(term, Term):
             raise ModelError(
-                f"{capital(role.whole)} must be one function or a list of dm.Term, but the list holds {term!r:.60}."
+                f"{capital(role.whole)} must be one function or a list of dm.Term, "
+                f"but the list holds {term!r:.60}."
             )
         name = f"{role.term} {term.name!r}" if term.name else f"{role.term} {index}"
         if len(shape) != 2:

@@ -167,10 +167,13 @@ def _advance(motion: Motion, store: Store, last: int, every: int, report: Callab
 
 
 def _keep_present(motion: Motion, store: Store, first: int, every: int) -> None:
-    """Save the state at which a run ended early, unless it is saved already or has no outputs."""
-    if motion.k % every and motion.k > first:
+    """Save the state at which a run ended early. If its outputs fail, the run ends a step sooner."""
+    for _ in range(2):
+        if motion.k % every == 0 or motion.k == first:
+            return
         with suppress(Failure, ModelError):
-            store.append(np.array([motion.grid.time(motion.k)]), motion.row())
+            return store.append(np.array([motion.grid.time(motion.k)]), motion.row())
+        motion.retreat()
 
 
 def _complaint(method: Method, t: float, h: float, failure: Failure) -> str:

@@ -34,6 +34,7 @@ class Motion:
         self.w = scheme.layout.workspace(system._shared)
         self._python_step = scheme.python_step(self.w, system)
         self._table = np.empty((max(1, _TABLE_SIZE // len(outputs.columns)), len(outputs.columns)))
+        self._earlier: Snapshot | None = None
         self.restore(Snapshot(0, {}))
         prepare(self.w)
 
@@ -76,12 +77,19 @@ class Motion:
         first = self.snapshot()
         last = min(last, (first.k // every + len(self._table)) * every)
         rows, failure, overshot = self._march(last, every)
+        if self.k > first.k:
+            self._earlier = first
         if overshot:
-            reached = self.k - 1
-            self.restore(first)
-            self._march(reached, every)
+            self.retreat()
         saved = (first.k // every + 1 + np.arange(rows)) * every
         return self.grid.t0 + saved * self.grid.h, self._table[:rows], failure
+
+    def retreat(self) -> None:
+        """Undo the last step, by playing the steps before it again."""
+        if self._earlier and self._earlier.k < self.k:
+            last = self.k - 1
+            self.restore(self._earlier)
+            self._march(last, last + 1)
 
     def _march(self, last: int, every: int) -> tuple[int, Failure | None, bool]:
         if self._python_step is None:

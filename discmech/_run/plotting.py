@@ -13,7 +13,7 @@ _LEGEND_LIMIT = 12
 
 
 def plain(text: str) -> str:
-    """A user's name as a label: Matplotlib would read dollars as mathematics, and hide a leading underscore."""
+    """A name as a label: Matplotlib reads dollars as mathematics, and hides a leading underscore."""
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 

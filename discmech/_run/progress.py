@@ -13,7 +13,7 @@ _PATIENCE = 1.0
 
 @contextmanager
 def progress_bar(label: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function to report the steps done. With `wanted` None, only a long run on a terminal shows it."""
+    """Gives a function to report the steps done. By default, only a long run on a terminal shows it."""
     shown = wanted or (wanted is None and sys.stderr is not None and sys.stderr.isatty())
     due = time.perf_counter() + (0.0 if wanted else _PATIENCE)
     bar = None

@@ -90,7 +90,8 @@ class Trajectory:
         files.write_csv(path, columns)
 
     def __repr__(self) -> str:
-        return f"<Trajectory: {self.method!r}, h={self.h:g}, {len(self.t)} times from {self.t[0]:g} to {self.t[-1]:g}>"
+        times = f"{len(self.t)} times from {self.t[0]:g} to {self.t[-1]:g}"
+        return f"<Trajectory: {self.method!r}, h={self.h:g}, {times}>"
 
 
 def _columns(name: str, array: Array) -> dict[str, Array]:
