@@ -1,22 +1,30 @@
 """Variational and symplectic integration of constrained mechanical systems."""
 
-from . import methods, models
+from . import constraints, forces, joints, methods, models, shapes
 from ._errors import ModelError, StepError
 from ._model.problem import Problem
 from ._model.system import System
 from ._model.terms import Term
+from ._multibody.body import Body
+from ._multibody.mechanism import Mechanism
 from ._run.driver import integrate
 from ._run.trajectory import Trajectory, load
 
 __all__ = [
+    "Body",
+    "Mechanism",
     "ModelError",
     "Problem",
     "StepError",
     "System",
     "Term",
     "Trajectory",
+    "constraints",
+    "forces",
     "integrate",
+    "joints",
     "load",
     "methods",
     "models",
+    "shapes",
 ]

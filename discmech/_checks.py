@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -32,8 +33,27 @@ def array(name: str, value: Any, shape: tuple[int, ...] | None = None, *, finite
         index = tuple(int(i) for i in np.argwhere(~np.isfinite(result))[0]) if result.ndim else ()
         where = f"{name}{list(index)}" if index else "it"
         raise ModelError(f"{name} must be finite, but {where} is {result[index]}.")
-    result.flags.writeable = False
-    return result
+    return frozen(result)
+
+
+def frozen(values: Array) -> Array:
+    values.flags.writeable = False
+    return values
+
+
+def name(what: str, value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise ModelError(f"{what} must be some text, but it is {value!r:.60}.")
+    return value
+
+
+def items(what: str, values: Any, kind: type | tuple[type, ...], source: str) -> tuple[Any, ...]:
+    """A tuple of things of one kind. One such thing alone counts as a list of it."""
+    listed = tuple(values) if isinstance(values, Iterable) and not isinstance(values, kind) else (values,)
+    for value in listed:
+        if not isinstance(value, kind):
+            raise ModelError(f"{what} must be a list of {source}, but it holds {value!r:.60}.")
+    return listed
 
 
 def number(name: str, value: Any) -> float:

@@ -1,1 +1,1 @@
-"""The models of the catalogue, written with the public interface alone."""
+"""The models of the catalogue."""

@@ -8,11 +8,7 @@ import numpy as np
 
 from .._model.problem import Problem
 from .._model.system import System
-
-
-def _product(a: Any, b: Any) -> Any:
-    """The product of two quaternions (w, x, y, z)."""
-    return np.hstack([a[0] * b[0] - a[1:] @ b[1:], a[0] * b[1:] + b[0] * a[1:] + np.cross(a[1:], b[1:])])
+from .._multibody.rotations import conjugate, product
 
 
 def rigid_body() -> Problem:
@@ -22,7 +18,7 @@ def rigid_body() -> Problem:
     """
 
     def lagrangian(q: Any, v: Any, inertia: Any) -> Any:
-        omega = 2 * _product(q * [1, -1, -1, -1], v)[1:]
+        omega = 2 * product(conjugate(q), v)[1:]
         return 0.5 * inertia @ omega**2
 
     system = System(
@@ -30,13 +26,13 @@ def rigid_body() -> Problem:
         lagrangian=lagrangian,
         constraints=lambda q: [q @ q - 1],
         symmetries={
-            f"L{name}": lambda q, axis=axis: _product(axis / 2, q)
+            f"L{name}": lambda q, axis=axis: product(axis / 2, q)
             for name, axis in zip("xyz", np.eye(4)[1:], strict=True)
         },
         parameters={"inertia": [1.0, 2.0, 3.0]},
     )
     q0, omega = np.array([1.0, 0, 0, 0]), np.array([0.0, 0, 3, 4])
-    return Problem(system, q0=q0, v0=_product(q0, omega / 2), t_end=30.0)
+    return Problem(system, q0=q0, v0=product(q0, omega / 2), t_end=30.0)
 
 
 def double_spherical_pendulum() -> Problem:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -61,6 +61,10 @@ class View:
     def of(self, w: Array) -> Array:
         """A whole field's numbers in the workspace `w`, flat and writable."""
         return w[self.start : self.start + self.size]
+
+
+def slots_of(views: Iterable[View]) -> Indices:
+    return np.concatenate([np.zeros(0, dtype=np.int64), *(view.slots.ravel() for view in views)])
 
 
 @dataclass(frozen=True, eq=False)

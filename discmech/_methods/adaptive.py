@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _checks
 from .._checks import Array
+from .._compile.memory import slots_of
 from .._compile.program import Executable, Failure
 from .._errors import ModelError
 from .._model.model import Model
@@ -39,13 +40,16 @@ class Dop853Scheme(VelocityScheme):
     def __init__(self, model: Model, tolerances: dict[str, float]) -> None:
         super().__init__(model)
         self._tolerances = tolerances
-        # The time, the size of step to try (zero at first), then q and v.
-        self._solver = self.carry("solver", self.memory.field(1, 2 + 2 * self.q.size))
-        self._play = Executable([self.accelerate, self.require_defined()])
+        measure, self._powers, work = self.powers()
+        self._state = np.concatenate([slots_of([self.q, self.v]), work])
+        # The time, the size of step to try (zero at first), then q, v and the work.
+        self._solver = self.carry("solver", self.memory.field(1, 2 + len(self._state)))
+        self._play = Executable([self.accelerate, self.require_defined(), measure])
+        self._latch = Executable(self.layout.latch(self.dynamics.q))
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         super().start(w, system, q, v)
-        self._solver.of(w)[:] = np.concatenate([self.t.of(w), [0.0], q.ravel(), v.ravel()])
+        self._solver.of(w)[:] = np.concatenate([self.t.of(w), [0.0], w[self._state]])
 
     def python_step(self, w: Array, system: System) -> PythonStep:
         from scipy.integrate import DOP853
@@ -56,19 +60,21 @@ class Dop853Scheme(VelocityScheme):
         latest: dict[bytes, tuple[Any, Callable[[float], Array]]] = {}
 
         def rates(t: float, y: Array) -> Array:
-            dynamics.q.of(w)[:], dynamics.v.of(w)[:], dynamics.t.of(w)[:] = y[:n], y[n:], t
+            dynamics.q.of(w)[:], dynamics.v.of(w)[:], dynamics.t.of(w)[:] = y[:n], y[n : 2 * n], t
             try:
                 if np.isfinite(y).all():
                     self._play(w)
-                    return np.concatenate([y[n:], dynamics.x.of(w)])
+                    return np.concatenate([y[n : 2 * n], dynamics.x.of(w), w[self._powers]])
             except Failure as failure:
                 causes.append(str(failure))
-            return np.full(2 * n, np.nan)  # which makes the solver try a shorter step
+            return np.full(len(y), np.nan)  # which makes the solver try a shorter step
 
         def take(start: Array, direction: float) -> tuple[Any, Callable[[float], Array]]:
             # A new solver for each step has no memory but `start`.
             if start.tobytes() not in latest:
                 causes.clear()
+                dynamics.q.of(w)[:] = start[2 : 2 + n]
+                self._latch(w)
                 solver = DOP853(
                     rates,
                     start[0],
@@ -98,6 +104,6 @@ class Dop853Scheme(VelocityScheme):
                 y = interpolant(t + h)
             if not np.isfinite(y).all():
                 raise Failure(causes[-1] if causes else "the state is not finite")
-            carried[:], self.q.of(w)[:], self.v.of(w)[:] = start, y[:n], y[n:]
+            carried[:], w[self._state] = start, y
 
         return step

@@ -35,6 +35,8 @@ _INSTEAD = "Use 'del', which keeps momentum exactly and energy nearly."
 
 
 class EnergyMomentum(Method):
+    _prefers_twin = True
+
     def _build(self, model: Model) -> Scheme:
         terms = Layout(model).lagrangian
         for term in terms:
@@ -67,6 +69,7 @@ class DiscreteGradient(Implicit):
     def _add_force(self, term: Bound, x: View, force: SX, value: SX = 0, *, rough: bool = False) -> None:
         self.elements.append(Element({x: self._momentum_rows(-(self.h.x**2) / 2 * force)}, term.name, rough))
         self.kick(term, self.h.x * force, value)
+        self.credit_at_midpoint(term)
 
     def _slopes(self, term: Bound, f: SX, x: View) -> SX:
         self.functions.append((term, f))
@@ -92,6 +95,7 @@ class DiscreteGradient(Implicit):
             self.multipliers.append(group)
             self.elements.append(Element({x: self._momentum_rows(reaction), group.x: g}, term.name))
             self.kick(term, reaction * (-2 / h))
+            self.credit(term, ca.dot(reaction, self.split(x.x)[-1]) * (-2 / h**2))
 
     def validate(self, system: System, q: Array, v: Array, t: float) -> None:
         if self._spoiled is None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import casadi as ca
 
 from .._checks import Array
-from .._compile.program import Copy, Program, not_finite
+from .._compile.program import Clear, Copy, Program, not_finite
 from .._compile.symbol import SX
 from .._model.model import Model
 from .._model.system import System
@@ -72,14 +72,18 @@ class RungeKuttaScheme(VelocityScheme):
                 h * sum(a * k.x for a, k in zip(row, ks, strict=False)) for ks in (velocities, accelerations)
             ]
 
-        stages: list[Program] = []
-        for row, velocity, acceleration in zip([(), *tableau[:-1]], velocities, accelerations, strict=True):
+        pending = {term: self.memory.like(work) for term, work in self.work.items()}
+        stages: list[Program] = [self.layout.latch(self.q), [Clear(field) for field in pending.values()]]
+        for row, weight, velocity, acceleration in zip(
+            [(), *tableau[:-1]], tableau[-1], velocities, accelerations, strict=True
+        ):
             dq, dv = increments(row)
             stages += [
                 assign({dynamics.q: self.q.x + dq, dynamics.v: self.v.x + dv, velocity: self.v.x + dv}),
                 assign({dynamics.t: self.t.x + sum(row) * h}),
                 self.accelerate,
                 Copy(acceleration, dynamics.x),
+                [assign(add={field: weight * h * dynamics.power(term)}) for term, field in pending.items()],
             ]
         dq, dv = increments(tableau[-1])
         if new_velocity:
@@ -89,4 +93,5 @@ class RungeKuttaScheme(VelocityScheme):
             stages,
             self.require_defined(ca.sum1(self.q.x + dq + self.v.x + dv)),
             assign(self.accumulate(self.q, dq) | self.accumulate(self.v, dv)),
+            [assign(add={self.work[term]: field.x}) for term, field in pending.items()],
         ]

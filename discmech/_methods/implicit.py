@@ -40,11 +40,15 @@ class Implicit(Scheme):
         # The last solution and its backward differences, from which the next is guessed.
         self.history = [self.carry(f"history_{k}", self.memory.like(self.x)) for k in range(3)]
         self.smooth = self.carry("smooth", self.memory.field())
+        # Along a motion that has neither mass nor constraint, x stays as guessed. Extrapolating there would
+        # sum the rounding errors three times over.
+        self._determined = self.carry("determined", self.memory.field())
         self.metric = Metric(self.layout, self.q, lambda on: self.last_increment(on) / self.h.x, self.t.x)
         self.prepare.append(self.metric.prepare)
         self.elements: list[Element] = []
         self.multipliers: list[Multipliers] = []
         self._kicks: list[Call] = []
+        self._credits: list[Call] = []
         self._dp, self._total = self.layout.coordinates(), self.memory.field()
 
     def split(self, x: SX) -> list[SX]:
@@ -64,6 +68,16 @@ class Implicit(Scheme):
         self._kicks += self.memory.assign(
             add={self._dp[term.on]: impulse, self._total: value + ca.sum1(impulse)}, name=term.name
         )
+
+    def credit(self, term: Bound, work: SX) -> None:
+        """Count what a term does in a step, if its work is reported."""
+        if term in self.work:
+            self._credits += self.memory.assign(add={self.work[term]: work})
+
+    def credit_at_midpoint(self, term: Bound) -> None:
+        if term in self.work:
+            q, u, h = self.q[term.on].x, self.split(self.x[term.on].x)[-1], self.h.x
+            self.credit(term, h * term.at(self.layout.powers[term], q + u / 2, u / h, self.t.x + h / 2))
 
     def finish(self, unknowns: Unknowns, also: Callable[[SX], dict[View, SX]] = lambda u: {}) -> None:
         """Build `solve` and `step`. `also` gives more assignments to make with the new increment."""
@@ -98,28 +112,30 @@ class Implicit(Scheme):
             add={size: ca.dot(weight * u, u), roughness: ca.dot(weight, self.split(bend)[-1] ** 2)},
         )
         tally = memory.assign(
-            {self.smooth: roughness.x < _SMOOTH**2 * size.x, size: 0, roughness: 0},
+            {self.smooth: self._determined.x * (roughness.x < _SMOOTH**2 * size.x), size: 0, roughness: 0},
             add={self.iterations: self.newton.iterations.x},
         )
         self.step = [
-            self.solve,
-            Clear(self._dp),
-            self._kicks,
-            self.require_finite(self._total, explain),
-            commit,
-            tally,
+            [self.layout.latch(self.q), self.solve],
+            [Clear(self._dp), self._kicks, self.require_finite(self._total, explain)],
+            [self._credits, commit, tally],
         ]
         self.locate: Program = [Copy(self.dynamics.q, self.q), Copy(self.dynamics.t, self.t)]
         self.observe = self.observer(self.last_increment() / h.x)
 
     def observer(self, guess: SX, *, keep_slip: SX = 0) -> Program:
         """The carried p is only first-order accurate off the hidden constraint, so output projects a copy."""
-        dynamics = self.dynamics
+        dynamics, settle = self.dynamics, []
+        for term in set(self.work) & set(self.layout.constraints):
+            # The projection's impulse is the last of the constraint's, and does work too.
+            self.reported_work[term] = self.memory.like(self.work[term])
+            settle += self.memory.assign({self.reported_work[term]: self.work[term].x + dynamics.power(term)})
         return [
             self.locate,
             self.memory.assign({dynamics.v: guess}),
             dynamics.update,
             dynamics.project(self.p, keep_slip=keep_slip).checked,
+            settle,
         ]
 
     def fractions(self) -> Sequence[float]:
@@ -132,6 +148,7 @@ class Implicit(Scheme):
         self.p.of(w)[:] = system.at(q.ravel(), v.ravel(), t).p.ravel()
         self.history[0].of(w)[:] = np.hstack([fraction * h * v for fraction in self.fractions()]).ravel()
         self.smooth.of(w)[:] = 1
+        self._determined.of(w)[:] = not self.dynamics.is_singular(system._shared, q, v, t, constraints=False)
 
     def shorten(self, w: Array, h: float) -> None:
         for k, field in enumerate(self.history):

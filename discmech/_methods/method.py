@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary
 
 from .. import _checks
 from .._compile.native import compiling
-from .._errors import ModelError, unknown
-from .._model.model import Model
+from .._errors import unknown
+from .._model.model import Model, Twin
+from .converted import Converted
 from .scheme import Scheme
 
 PROPERTIES = ("symplectic", "symmetric", "reversible", "momentum", "energy", "energy_bounded", "constraints")
@@ -22,10 +23,11 @@ class Method(ABC):
     "energy" (exactly), "energy_bounded" and "constraints".
     """
 
+    #: Whether the method takes a model's twin, with a constant mass matrix, where it has one.
+    _prefers_twin = False
+
     def __init__(self, name: str, order: int | None, preserves: Iterable[str]) -> None:
-        if not isinstance(name, str) or not name:
-            raise ModelError(f"A method's name must be some text, but it is {name!r}.")
-        self.name = name
+        self.name = _checks.name("A method's name", name)
         self.order = None if order is None else _checks.count("order", order)
         self.preserves = frozenset([preserves] if isinstance(preserves, str) else preserves)
         for claim in self.preserves:
@@ -40,7 +42,11 @@ class Method(ABC):
         schemes: WeakKeyDictionary[Method, Scheme] = model.memo(Method, WeakKeyDictionary)
         if self not in schemes:
             with compiling():
-                schemes[self] = self._build(model)
+                if self._prefers_twin and model.twin:
+                    twin = model.memo(Twin, model.twin)
+                    schemes[self] = Converted(model, twin, self._build(twin.model))
+                else:
+                    schemes[self] = self._build(model)
         return schemes[self]
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from .adaptive import Dop853
 from .energy_momentum import EnergyMomentum
 from .explicit import RungeKutta
 from .method import Method
-from .variational import Named, Shake, Verlet, midpoint, trapezoid
+from .variational import Named, Rattle, Shake, Verlet, midpoint, trapezoid
 
 _GEOMETRIC = ("symmetric", "reversible", "momentum", "energy_bounded", "constraints")
 _VARIATIONAL = ("symplectic", *_GEOMETRIC)
@@ -16,7 +16,7 @@ METHODS: dict[str, Method] = {
     method.name: method
     for method in (
         Named(midpoint, name="del", order=2, preserves=_VARIATIONAL),
-        Named(trapezoid, name="rattle", order=2, preserves=_VARIATIONAL),
+        Rattle(trapezoid, name="rattle", order=2, preserves=_VARIATIONAL),
         Shake(trapezoid, name="shake", order=2, preserves=_VARIATIONAL),
         Verlet(trapezoid, name="verlet", order=2, preserves=set(_VARIATIONAL) - {"constraints"}),
         EnergyMomentum("energy-momentum", 2, ("energy", *_GEOMETRIC)),

@@ -49,6 +49,7 @@ class Impulses:
     each: list[SX]
     total: SX
     value: SX
+    work: SX
 
 
 def trace_rule(rule: Callable[..., Any], name: str, nodes: Sequence[float], shape: tuple[int, ...]) -> Traced:
@@ -81,8 +82,13 @@ class Rule(ABC):
     inertia: Array
 
     @abstractmethod
-    def impulses(self, term: Bound, dq: SX, dv: SX, q: SX, u: Sequence[SX], t: SX, h: SX) -> Impulses:
-        """The share of a term with ∂L/∂q + F = dq and ∂L/∂v = dv, on the path through q and each q + uₖ."""
+    def impulses(
+        self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX
+    ) -> Impulses:
+        """The share of a term with ∂L/∂q + F = dq and ∂L/∂v = dv, on the path through q and each q + uₖ.
+
+        Its `work` is the rule's integral of `power`.
+        """
 
 
 def _inertia(weights: Array, B: Array, h: float) -> Array:
@@ -170,21 +176,24 @@ class Quadrature(Rule):
         w, A, B = (x.full() for x in self._coefficients(h))
         return w.ravel(), A, B
 
-    def impulses(self, term: Bound, dq: SX, dv: SX, q: SX, u: Sequence[SX], t: SX, h: SX) -> Impulses:
+    def impulses(
+        self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX
+    ) -> Impulses:
         w, A, B = self._coefficients(h)
         increments = ca.horzcat(*u)
-        each, total, value = ca.SX.zeros(q.numel(), len(self.nodes)), ca.SX.zeros(q.shape), ca.SX(0)
+        each, total = ca.SX.zeros(q.numel(), len(self.nodes)), ca.SX.zeros(q.shape)
+        value, work = ca.SX(0), ca.SX(0)
         for j in range(w.numel()):
             alpha = 1 if self._whole[j] else ca.sum2(A[j, :])
             beta = 0 if self._level[j] else ca.sum2(B[j, :])
             position, velocity = alpha * q + increments @ A[j, 1:].T, beta * q + increments @ B[j, 1:].T
             time = t + h * (A[j, :] @ ca.DM(self.nodes))
-            both = term.at(ca.vertcat(dq, dv, term.value), position, velocity, time)
+            both = term.at(ca.vertcat(dq, dv, term.value, power), position, velocity, time)
             force, momentum = both[: q.numel()], both[q.numel() : 2 * q.numel()]
             each += force @ (w[j] * A[j, :]) + momentum @ (w[j] * B[j, :])
             total += w[j] * alpha * force + w[j] * beta * momentum
-            value += both[-1]
-        return Impulses(ca.horzsplit(each), total, value)
+            value, work = value + both[-2], work + w[j] * both[-1]
+        return Impulses(ca.horzsplit(each), total, value, work)
 
 
 class General(Rule):
@@ -230,15 +239,18 @@ class General(Rule):
         expressions = ca.substitute(expressions, [rule.results], [values])
         return list(ca.substitute(expressions, [*rule.q, rule.h], [q, *(q + x for x in u), h]))
 
-    def impulses(self, term: Bound, dq: SX, dv: SX, q: SX, u: Sequence[SX], t: SX, h: SX) -> Impulses:
+    def impulses(
+        self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX
+    ) -> Impulses:
         rule, positions = self._rule, ca.vertcat(*self._rule.q)
         derivative = ca.gradient(rule.value, positions) * float(term is self._lagrangian)
         weights = ca.gradient(rule.value, rule.results)
         for j, covector in enumerate(self._at_calls(term, ca.vertcat(dq, dv), t)):
             derivative += weights[j] * pull_back(ca.vertcat(rule.a[j], rule.b[j]), positions, covector)
-        derivative, value = self._on_path([derivative, rule.value], q, u, t, h)
+        work = ca.dot(weights, ca.vertcat(ca.SX(0, 1), *self._at_calls(term, power, t)))
+        derivative, value, work = self._on_path([derivative, rule.value, work], q, u, t, h)
         each = derivative.reshape((q.numel(), -1))
-        return Impulses(ca.horzsplit(each), ca.sum2(each), value)
+        return Impulses(ca.horzsplit(each), ca.sum2(each), value, work)
 
     def require_consistent(self, run: Callable[[SX], Array], q: Array, v: Array, t: float) -> None:
         """Check the rule on the system's own L. `run` evaluates an expression in its parameters."""

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import casadi as ca
 
-from .._checks import Array
+from .._checks import Array, Indices
 from .._compile.graph import is_finite, rounded
-from .._compile.memory import View
+from .._compile.memory import View, slots_of
 from .._compile.program import Program, Stop
 from .._compile.symbol import SX
 from .._errors import ModelError
 from .._model.dynamics import Dynamics
-from .._model.layout import Layout
+from .._model.layout import Bound, Layout
 from .._model.model import Memo, Model
 from .._model.system import System
 
@@ -25,8 +25,8 @@ PythonStep = Callable[[float, float], None]
 class Scheme(ABC):
     """A subclass builds `step` and `observe`, and says how to `start`.
 
-    `step` takes the `carried` fields from the time in `t` to t + h. If it stops, it leaves them as they
-    were. They are the whole state: a copy of them restarts the run bit for bit, once `prepare` has played.
+    `step` takes the `carried` fields from the time in `t` to t + h. If it stops, it leaves the state as it
+    was. They are the whole state: a copy of them restarts the run bit for bit, once `prepare` has played.
 
     `observe` puts the state's position, velocity and time into `dynamics`, and changes nothing carried.
     """
@@ -34,10 +34,12 @@ class Scheme(ABC):
     #: Whether `observe` ends by projecting with `dynamics`, whose factors can then be used again.
     projects = False
 
-    def __init__(self, model: Model) -> None:
-        self.layout = Layout(model)
+    def __init__(self, model: Model, beside: Scheme | None = None) -> None:
+        self.layout: Layout = Layout(model, beside.layout if beside else None)
         self.memory = self.layout.memory
         self.dynamics = Dynamics(self.layout)
+        #: The equations in the coordinates that the method works in, which give the energy.
+        self.native = self.dynamics
         self.t, self.h = self.memory.field(), self.memory.field()
         #: Newton iterations spent in steps.
         self.iterations = self.memory.field()
@@ -47,6 +49,15 @@ class Scheme(ABC):
         self.observe: Program = []
         self.cache = Memo()
         self._remainders: dict[View, View] = {}
+        if model.registers:
+            self.carry("registers", self.layout.registers)
+        #: The work that each instance of a term has done, and the field that `observe` leaves it in.
+        self.work: dict[Bound, View] = {}
+        self.reported_work: dict[Bound, View] = {}
+        for k, term in enumerate(() if beside else self.layout.powers):
+            self.work[term] = self.reported_work[term] = self.carry(
+                f"work_{k}", self.memory.field(len(term.on))
+            )
 
     def carry(self, name: str, field: View) -> View:
         self.carried[name] = field
@@ -69,6 +80,12 @@ class Scheme(ABC):
         """Stop unless the number `total` is finite, and clear it for the next step."""
         flag = self.memory.field()
         return [self.memory.assign({flag: ca.logic_not(is_finite(total.x)), total: 0}), Stop(flag, explain)]
+
+    def powers(self) -> tuple[Program, Indices, Indices]:
+        """A program to play after accelerating, the slots of the powers that it finds, and those of the work."""
+        fields = {term: self.memory.like(work) for term, work in self.work.items()}
+        program = [self.memory.assign({field: self.dynamics.power(term)}) for term, field in fields.items()]
+        return program, slots_of(fields.values()), slots_of(self.work.values())
 
     def validate(self, system: System, q: Array, v: Array, t: float) -> None:  # noqa: B027
         """Refuse or warn of what shows only with numbers. This is the last chance to add fields."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _checks
 from .._checks import Array
-from .._compile.program import Copy, Failure, If
+from .._compile.program import Copy, Executable, Failure, If
 from .._compile.trace import named_arguments
 from .._errors import ModelError
 from .._model.dynamics import Dynamics
@@ -57,6 +57,11 @@ class StepperScheme(Scheme):
             If(self._regular, self._free.project(self.p).checked),
             If(self._singular, dynamics.project(self.p).checked),
         ]
+        measure, self._powers, self._work = self.powers()
+        self._measure = Executable(
+            [self.observe, dynamics.accelerate().checked, measure] if self.work else []
+        )
+        self._latch = Executable(self.layout.latch(self.q))
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         t = self.t.of(w)[0]
@@ -68,9 +73,24 @@ class StepperScheme(Scheme):
     def python_step(self, w: Array, system: System) -> PythonStep:
         q, p, shape = self.q.of(w), self.p.of(w), system._model.shape
 
+        def credit(t: float, h: float) -> None:
+            """One end's share of the work, by the trapezoidal rule."""
+            self.t.of(w)[:] = t
+            self._measure(w)
+            w[self._work] += h / 2 * w[self._powers]
+
         def step(t: float, h: float) -> None:
+            self._latch(w)
+            credit(t, h)
+            present = system._of(system._model, system.parameters, self.layout.registers.of(w).copy())
             try:
-                result = self._step(system, t, q.reshape(shape).copy(), p.reshape(shape).copy(), h)
+                result = self._step(
+                    present if system._model.registers else system,
+                    t,
+                    q.reshape(shape).copy(),
+                    p.reshape(shape).copy(),
+                    h,
+                )
             except Exception as error:
                 raise Failure(
                     f"the step function raised {type(error).__name__}: {error}".rstrip(".")
@@ -83,5 +103,6 @@ class StepperScheme(Scheme):
                 raise Failure(f"the step function's result is unusable: {error}".rstrip(".")) from None
             self._guess.of(w)[:] = (q1 - q) / h
             q[:], p[:] = q1, p1
+            credit(t + h, h)
 
         return step

@@ -80,16 +80,20 @@ class Named(Variational):
         return super()._trace((1,))
 
 
-class Shake(Named):
+class Rattle(Named):
+    _prefers_twin = True
+
+
+class Shake(Rattle):
     def _build(self, model: Model) -> Scheme:
         return ShakeScheme(model, self._trace(model.shape))
 
 
-class Verlet(Named):
+class Verlet(Rattle):
     def _build(self, model: Model) -> Scheme:
-        if model.constraints:
+        if not all(piece.intrinsic for piece in model.constraints):
             raise ModelError(
-                "'verlet' cannot keep constraints. 'rattle' and 'shake' are its constrained forms."
+                "'verlet' cannot keep constraints or joints. 'rattle' and 'shake' are its constrained forms."
             )
         return super()._build(model)
 
@@ -105,7 +109,9 @@ class VariationalScheme(Implicit):
         layout = self.layout
         lagrangian, forces = layout.lagrangian, layout.forces
         rule: Rule | None = Quadrature.match(traced)
+        unmerged: list[Bound] = []
         if rule is None:
+            unmerged = [term for term in (*lagrangian, *forces) if term in self.work]
             lagrangian = [layout.merge(lagrangian, "the Lagrangian")]
             forces = [layout.merge(forces, "the force function", vector=True)] if forces else []
             rule = General(traced, lagrangian[0])
@@ -123,6 +129,8 @@ class VariationalScheme(Implicit):
             self._add_load(term, ca.gradient(term.value, term.q), term.derive(momentum))
         for term in forces:
             self._add_load(term, term.value, ca.SX.zeros(term.v.shape), rough=True)
+        for term in set(unmerged) - {*lagrangian, *forces}:
+            self.credit_at_midpoint(term)  # the rule does not see these terms apart
         for term in layout.constraints:
             self._add_constraint(term)
         self.finish(self.metric.unknowns(self.x))
@@ -132,9 +140,11 @@ class VariationalScheme(Implicit):
 
     def _add_load(self, term: Bound, dq: SX, dv: SX, *, rough: bool = False) -> None:
         x, h = self.x[term.on], self.h.x
-        impulses = self.rule.impulses(term, dq, dv, self.q[term.on].x, self.split(x.x), self.t.x, h)
+        power = self.layout.powers.get(term, ca.SX(0))
+        impulses = self.rule.impulses(term, dq, dv, power, self.q[term.on].x, self.split(x.x), self.t.x, h)
         self.elements.append(Element({x: self._rows([-h * D for D in impulses.each[:-1]])}, term.name, rough))
         self.kick(term, impulses.total, impulses.value)
+        self.credit(term, impulses.work)
         if self.copies == 1:
             self._first.append(self.memory.assign(add={self.p[term.on]: -impulses.each[0]}, name=term.name))
 
@@ -151,6 +161,9 @@ class VariationalScheme(Implicit):
         self.multipliers.append(group)
         self.elements.append(Element({x: self._rows(reactions), group.x: g}, term.name))
         self.kick(term, sum(reactions) * (-1 / h))
+        if term in self.work:
+            powers = [term.at(self.layout.powers[term], position, None, time) for position, time in path[:-1]]
+            self.credit(term, sum(map(ca.dot, powers, impulses)) / h)
 
     def fractions(self) -> Sequence[float]:
         return self.rule.nodes[1:]

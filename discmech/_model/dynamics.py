@@ -118,6 +118,11 @@ class Dynamics:
             self._bias, self._linear, self._linear.solve_again if factored else self._linear.solve
         )
 
+    def power(self, term: Bound) -> SX:
+        """The power of a term in `Layout.powers`, once y holds the multipliers."""
+        power = self.at(term, self.layout.powers[term])
+        return ca.dot(power, self.y[self._constraints.index(term)].x) if term in self._constraints else power
+
     def project(self, p: View, *, keep_slip: SX = 0) -> Solve:
         """Replaces the guess in v by the velocity with ∂L/∂v = p - Gᵀy on the hidden constraint.
 

@@ -15,7 +15,7 @@ from .model import Recipe, jacobian, rate
 from .system import System
 
 #: How far a constraint may be from zero, relative to the numbers that it is made from.
-_TOLERANCE = 1e-10
+TOLERANCE = 1e-10
 _ROUND_OFF = float(np.finfo(float).eps)
 _PROJECTION_STEPS = 100
 
@@ -50,7 +50,7 @@ def _constraint_name(system: System, index: int) -> str:
 
 def _require(system: System, what: str, violation: tuple[Array, Array], symbol: str, advice: str) -> None:
     value, relative = violation
-    if relative.max(initial=0) > _TOLERANCE:
+    if relative.max(initial=0) > TOLERANCE:
         worst = int(relative.argmax())
         raise ModelError(
             f"{what} violates {_constraint_name(system, worst)}: {symbol} = {value[worst]:.3g}.{advice}"
@@ -100,7 +100,7 @@ def project_momentum(system: System, q: Array, guess: Array, t: float, p: Array,
         ) from None
     if exact and impulse.size:
         found = system.at(q.ravel(), v.ravel(), t).p.reshape(p.shape)
-        if np.abs(found - p).max() > _TOLERANCE * np.abs(p).max():
+        if np.abs(found - p).max() > TOLERANCE * np.abs(p).max():
             name = _constraint_name(system, int(np.abs(impulse).argmax()))
             raise ModelError(f"p0 gives a velocity that violates {name}. Pass project=True to mend it.")
     return v

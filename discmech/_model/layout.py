@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 
 from .._checks import Array, Indices
-from .._compile.memory import Memory, Namer, View
+from .._compile.memory import Call, Memory, Namer, View
 from .._compile.symbol import SX
 from .._errors import ModelError
 from .._solve.elements import Multipliers
@@ -42,12 +42,13 @@ class Bound:
 
 
 class Layout:
-    """A new workspace that holds a model's parameters."""
+    """A workspace that holds a model's parameters and registers: a new one, or that of its twin `beside`."""
 
-    def __init__(self, model: Model, memory: Memory | None = None) -> None:
+    def __init__(self, model: Model, beside: Layout | None = None) -> None:
         self.model = model
-        self.memory = memory or Memory()
-        self.shared = self.memory.field(1, max(model.shared, 1))
+        self.memory: Memory = beside.memory if beside else Memory()
+        self.shared: View = beside.shared if beside else self.memory.field(1, max(model.shared, 1))
+        self.registers: View = beside.registers if beside else self.memory.field(model.registers)
         self._own: dict[Piece, View] = {}
         self.lagrangian, self.constraints, self.forces = (
             [self.bind(piece) for piece in pieces]
@@ -63,7 +64,30 @@ class Layout:
 
     def _call(self, piece: Piece, q: SX, v: SX, t: SX, instances: Indices) -> SX:
         own = self._own[piece][instances].x if piece.own.size else ca.SX(0, 1)
+        if piece.taps is not None and piece.taps.size:
+            own = ca.vertcat(own, self.registers[piece.taps[instances]].x)
         return piece.function(q, v, t, self.shared.x[: self.model.shared, :], own)
+
+    @cached_property
+    def powers(self) -> dict[Bound, SX]:
+        """The power of each term whose work is reported. A constraint's is for each unit of its multipliers."""
+        powers = {term: -ca.jacobian(term.value, term.t) for term in self.lagrangian}
+        powers |= {term: ca.jacobian(term.value, term.t) for term in self.constraints}
+        powers |= {term: ca.dot(term.value, term.v) for term in self.forces}
+        return {
+            term: power for term, power in powers.items() if term.piece and term.piece.accounts is not None
+        }
+
+    def latch(self, q: View) -> list[Call]:
+        """Bring the registers up to the position q."""
+        calls = []
+        for piece in self.model.latches:
+            assert piece.taps is not None
+            term = self.bind(piece)
+            calls += self.memory.assign(
+                {self.registers[piece.taps]: term.at(term.value, q[term.on].x, None, ca.SX(0))}
+            )
+        return calls
 
     def coordinates(self, copies: int = 1) -> View:
         """A new field with a row for each block, wide enough for that many copies of its coordinates."""
@@ -99,5 +123,7 @@ class Layout:
 
     def workspace(self, shared: Array) -> Array:
         w = self.memory.workspace()
-        self.shared.of(w)[: len(shared)] = shared
+        self.shared.of(w)[: self.model.shared], self.registers.of(w)[:] = np.split(
+            shared, [self.model.shared]
+        )
         return w

@@ -17,7 +17,7 @@ from .._solve.elements import Unknowns
 from .layout import Layout
 
 #: The share of its weight that the Jacobian's diagonal gains where the mass may be singular.
-_FLOOR = 1e-10
+FLOOR = 1e-10
 
 
 class Metric:
@@ -30,6 +30,14 @@ class Metric:
 
     def __init__(self, layout: Layout, q: View, velocity: Callable[[Indices], SX], t: SX) -> None:
         memory, model = layout.memory, layout.model
+        self.prepare: Program = []
+        self.update: Program = []
+        #: Whether the pattern of the mass matrix allows it to be singular.
+        self.singular = True
+        if model.weights:
+            weight, floor = model.weights
+            self.weight, self.inverse, self.floor = map(memory.constant, (weight, 1 / weight, floor))
+            return
         self.weight, self.inverse, self.floor = (layout.coordinates() for _ in range(3))
         mean, blocks_in_all = memory.field(1, model.size), memory.constant(np.array([[model.blocks]]))
 
@@ -53,18 +61,16 @@ class Metric:
                 memory.assign(add={self.weight[term.on]: pooled, self.floor[term.on]: own, mean: share})
             )
 
-        #: Whether the pattern of the mass matrix allows it to be singular.
         self.singular = not (diagonal and massive.all())
         fallback = ca.if_else(mean.x > 0, mean.x, ca.if_else(ca.sum1(mean.x) > 0, ca.sum1(mean.x), 1))
         weight = ca.if_else(self.weight.x > 0, self.weight.x, fallback)
-        floor = _FLOOR * ca.if_else(self.floor.x > 0, 0 if diagonal else self.floor.x, weight)
+        floor = FLOOR * ca.if_else(self.floor.x > 0, 0 if diagonal else self.floor.x, weight)
         program: Program = [
             [Clear(field) for field in (self.weight, self.floor, mean)],
             gather,
             memory.assign({self.weight: weight, self.inverse: 1 / weight, self.floor: floor}),
         ]
-        self.prepare: Program = program if constant else []
-        self.update: Program = [] if constant else program
+        self.prepare, self.update = (program, []) if constant else ([], program)
 
     def unknowns(self, x: View) -> Unknowns:
         return Unknowns(x, self.weight, self.inverse, self.floor)

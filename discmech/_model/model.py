@@ -40,15 +40,22 @@ class Piece(Memo):
 
     `function` maps the columns (q, v, t, shared parameters, own parameters) to a column. Instance i
     takes q and v from the blocks `on[i]`, and `own[i]`. `name(i)` says what it is, and
-    `name(i, row)` what one row of its result is. For `independent` and `anchor`, see `Multipliers`.
+    `name(i, row)` what one row of its result is.
     """
 
     function: Any
     on: Indices
     own: Array
     name: Callable[..., str]
+    #: The registers that each instance reads, as further own parameters.
+    taps: Indices | None = None
+    #: The column of the reported work that each instance's work goes to, if it is reported.
+    accounts: Indices | None = None
+    #: For constraints: see `Multipliers`.
     independent: NDArray[np.bool_] | None = None
     anchor: Indices | None = None
+    #: Whether a constraint only defines the coordinates, as a quaternion's unit length does.
+    intrinsic: bool = False
 
     @property
     def width(self) -> int:
@@ -65,9 +72,40 @@ class Piece(Memo):
         return self.memo(recipe, build)
 
     def evaluate(self, q: Array, v: Array, t: float, shared: Array) -> Array:
-        """One row of results for each instance, given q and v as (blocks, size)."""
+        """One row of results for each instance. `shared` holds the parameters, then the registers."""
         n = len(self.on)
-        return evaluate(self.function, q[self.on], v[self.on], np.full(n, t), np.tile(shared, n), self.own)
+        parameters, registers = np.split(shared, [self.function.numel_in(3)])
+        own = self.own if self.taps is None else np.hstack([self.own, registers[self.taps]])
+        return evaluate(self.function, q[self.on], v[self.on], np.full(n, t), np.tile(parameters, n), own)
+
+    def coordinates(self, size: int) -> Indices:
+        """For each instance, the index of each of its coordinates in the flat q."""
+        return (self.on[:, :, None] * size + np.arange(size)).reshape(len(self.on), -1)
+
+
+@dataclass(frozen=True)
+class Report:
+    """A share of a saved array: each instance's results go to its row of `columns`.
+
+    With `times`, a constraint, the result is a matrix that multiplies that constraint's multipliers.
+    """
+
+    piece: Piece
+    columns: Indices
+    times: Piece | None = None
+
+
+@dataclass(frozen=True)
+class Twin:
+    """The same mechanics in coordinates with a constant mass matrix, and the maps between the two.
+
+    `there` turns each block's q and v into the twin's. `back` turns the twin's into q and v, given in
+    place of its first own parameters a recent q, which settles what the twin's coordinates leave open.
+    """
+
+    model: Model
+    there: Piece
+    back: Piece
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +126,17 @@ class Model(Memo):
     symmetries: Mapping[str, Sequence[Piece]]
     #: What the coordinate (block, index) is called.
     coordinate: Callable[[int, int], str]
+    #: Registers are numbers that a run carries beside q and v, such as the turns that a hinge has made.
+    #: Each step begins by setting those that a latch taps to the latch's result.
+    registers: int = 0
+    latches: Sequence[Piece] = ()
+    #: Constant values for `Metric.weight` and `Metric.floor`, if the model knows them.
+    weights: tuple[Array, Array] | None = None
+    twin: Callable[[], Twin] | None = None
+    #: More arrays to save with the states, by group and name.
+    reports: Mapping[tuple[str, str], Sequence[Report]] = field(default_factory=dict)
+    #: What a trajectory needs to make sense of its arrays, as JSON data.
+    notes: Mapping[str, Any] = field(default_factory=dict)
 
     def generators(self, symmetry: str) -> int:
         piece = self.symmetries[symmetry][0]

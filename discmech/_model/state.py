@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._checks import Array, Indices
+from .._checks import Array
 from .._compile.program import Failure
 from .._errors import ModelError
 from .dynamics import dynamics_of
@@ -47,7 +47,7 @@ class State:
         """∂²L/∂v²."""
         matrix = np.zeros((self._point[0].size,) * 2)
         for piece in self._model.lagrangian:
-            index = self._index(piece)
+            index = piece.coordinates(self._model.size)
             entries = self._values(piece, mass_matrix).reshape(*index.shape, -1)
             np.add.at(matrix, (index[:, :, None], index[:, None, :]), entries)
         return matrix
@@ -63,7 +63,7 @@ class State:
         matrix = np.zeros((len(self.constraints), self._point[0].size))
         first = 0
         for piece in self._model.constraints:
-            index = np.repeat(self._index(piece), piece.width, axis=0)
+            index = np.repeat(piece.coordinates(self._model.size), piece.width, axis=0)
             rows = first + np.arange(len(index))
             matrix[rows[:, None], index] = self._values(piece, jacobian).reshape(index.shape)
             first += len(index)
@@ -88,12 +88,8 @@ class State:
     def _values(self, piece: Piece, recipe: Recipe | None = None) -> Array:
         return (piece.derive(recipe) if recipe else piece).evaluate(*self._point, self._shared)
 
-    def _index(self, piece: Piece) -> Indices:
-        size = self._model.size
-        return (piece.on[:, :, None] * size + np.arange(size)).reshape(len(piece.on), -1)
-
     def _vector(self, pieces: Sequence[Piece], recipe: Recipe | None = None) -> Array:
         total = np.zeros(self._point[0].size)
         for piece in pieces:
-            np.add.at(total, self._index(piece), self._values(piece, recipe))
+            np.add.at(total, piece.coordinates(self._model.size), self._values(piece, recipe))
         return total.reshape(self._model.shape)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Self
@@ -67,11 +66,17 @@ class System:
                 coordinate=lambda block, i: f"q[{block}, {i}]" if len(shape) == 2 else f"q[{i}]",
             )
             _require_whole(model)
-        self._adopt(model, values)
+        self._adopt(model, values, np.zeros(0))
 
-    def _adopt(self, model: Model, parameters: Mapping[str, Array]) -> None:
-        self._model, self._parameters = model, parameters
-        self._shared = np.concatenate([np.zeros(0), *(value.ravel() for value in parameters.values())])
+    @classmethod
+    def _of(cls, model: Model, parameters: Mapping[str, Array], registers: Array) -> Self:
+        system = cls.__new__(cls)
+        system._adopt(model, parameters, registers)
+        return system
+
+    def _adopt(self, model: Model, parameters: Mapping[str, Array], registers: Array) -> None:
+        self._model, self._parameters, self._registers = model, parameters, registers
+        self._shared = np.concatenate([*(value.ravel() for value in parameters.values()), registers])
 
     @property
     def dim(self) -> int | tuple[int, int]:
@@ -101,9 +106,7 @@ class System:
             if name not in values:
                 raise unknown("parameter", name, values)
             values[name] = _checks.array(f"The parameter {name}", value, values[name].shape)
-        system = copy.copy(self)
-        system._adopt(self._model, MappingProxyType(values))
-        return system
+        return self._of(self._model, MappingProxyType(values), self._registers)
 
     def __repr__(self) -> str:
         constraints = sum(piece.width * len(piece.on) for piece in self._model.constraints)

@@ -112,7 +112,7 @@ def integrate(
             run_seconds=time.perf_counter() - started - seconds,
         )
         checkpoint = Checkpoint(grid, motion.k, motion.snapshot().carried, origin.probe, origin.signature)
-        return Trajectory(chosen.name, arrays, stats, checkpoint)
+        return Trajectory(chosen.name, arrays, stats, checkpoint, system._model.notes)
 
     try:
         with progress_bar(chosen.name, last - motion.k, progress) as report:

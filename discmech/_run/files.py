@@ -30,6 +30,7 @@ class Contents:
     arrays: Mapping[Key, Array]
     stats: Mapping[str, Any]
     checkpoint: Checkpoint
+    notes: Mapping[str, Any]
 
 
 @contextmanager
@@ -68,6 +69,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
         "h": checkpoint.grid.h,
         "step": checkpoint.step,
         "carried": list(checkpoint.carried),
+        "notes": contents.notes,
     }
     arrays: dict[str, Any] = {member: contents.arrays[key] for key, member in members.items()}
     arrays |= {f"carried_{name}": values for name, values in checkpoint.carried.items()}
@@ -120,7 +122,11 @@ def _contents(archive: Any) -> Contents:
     carried = {name: numbers(f"carried_{name}") for name in header["carried"]}
     checkpoint = Checkpoint(grid, step, carried, numbers("probe"), numbers("signature"))
     return Contents(
-        str(header["method"]), arrays, {k: kind(header["stats"][k]) for k, kind in _STATS.items()}, checkpoint
+        str(header["method"]),
+        arrays,
+        {k: kind(header["stats"][k]) for k, kind in _STATS.items()},
+        checkpoint,
+        dict(header["notes"]),
     )
 
 

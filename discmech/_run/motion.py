@@ -107,7 +107,7 @@ class Motion:
             return rows, None, False
         rows = 0
         while self.k < last:
-            before = self.k
+            before = self.snapshot()
             try:
                 self._python_step(self.grid.time(self.k), self.grid.h)
                 self.restore(Snapshot(self.k + 1, {}))
@@ -115,7 +115,8 @@ class Motion:
                     self._table[rows] = self.row()
                     rows += 1
             except Failure as failure:
-                return rows, failure, self.k > before
+                self.restore(before)
+                return rows, failure, False
         return rows, None, False
 
 

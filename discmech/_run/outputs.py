@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import casadi as ca
 import numpy as np
 
 from .._checks import Array
 from .._compile.graph import is_finite
-from .._compile.memory import View
+from .._compile.memory import View, slots_of
 from .._compile.program import Clear, Executable, If, Program, Stop, not_finite
 from .._methods.scheme import Scheme
 from .._model.model import energy, momentum
@@ -19,7 +22,7 @@ Key = tuple[str, str]
 class Outputs:
     """After `play`, the workspace's slots `columns` hold a row. `places` says which part of it is what.
 
-    The multipliers are left out unless `multipliers` is set, and have least norm if `redundant`.
+    The multipliers and reports are left out unless `multipliers` is set, and have least norm if `redundant`.
     """
 
     def __init__(self, scheme: Scheme, *, multipliers: bool, redundant: bool) -> None:
@@ -31,11 +34,9 @@ class Outputs:
         p, total, error, invalid = layout.coordinates(), memory.field(), memory.field(), memory.field()
         program: list[Program] = [Clear(p), Clear(total), Clear(error)]
         for term in layout.lagrangian:
-            shares = {
-                p[term.on]: dynamics.at(term, term.derive(momentum)),
-                total: dynamics.at(term, term.derive(energy)),
-            }
-            program.append(assign(add=shares, name=term.name))
+            program.append(assign(add={p[term.on]: dynamics.at(term, term.derive(momentum))}, name=term.name))
+        for term in scheme.native.layout.lagrangian:
+            program.append(assign(add={total: scheme.native.at(term, term.derive(energy))}, name=term.name))
         for term in layout.constraints:
             program.append(
                 assign({error: ca.fmax(error.x, ca.norm_inf(dynamics.at(term, term.value)))}, name=term.name)
@@ -69,9 +70,31 @@ class Outputs:
                 [dynamics.least_norm] if redundant else []
             ):
                 program += [solve.program, If(solve.check.flag, unknown)]
+        if scheme.reported_work:
+            self._scatter(
+                ("forces", "work"),
+                {field: term.piece.accounts for term, field in scheme.reported_work.items() if term.piece},
+            )
+        for key, reports in model.reports.items() if multipliers else ():
+            shares = {}
+            for report in reports:
+                term = layout.bind(report.piece)
+                value = dynamics.at(term, term.value)
+                if report.times:
+                    y = dynamics.y[model.constraints.index(report.times)]
+                    value = value.reshape((y.width, -1)).T @ y.x
+                field = memory.field(*report.columns.shape)
+                shares[field] = report.columns
+                program.append(assign({field: value}))
+            self._scatter(key, shares)
         self.play = Executable([scheme.observe, program])
 
-    def _place(self, key: Key, fields: list[View], shape: tuple[int, ...]) -> None:
+    def _scatter(self, key: Key, shares: Mapping[View, Any]) -> None:
+        """Place one array, given the columns of it that each field holds."""
+        order = np.argsort(np.concatenate([np.zeros(0), *(columns.ravel() for columns in shares.values())]))
+        self._place(key, list(shares), (len(order),), order)
+
+    def _place(self, key: Key, fields: list[View], shape: tuple[int, ...], order: Any = slice(None)) -> None:
         first = len(self.columns)
-        self.columns = np.concatenate([self.columns, *(field.slots.ravel() for field in fields)])
+        self.columns = np.concatenate([self.columns, slots_of(fields)[order]])
         self.places[key] = slice(first, len(self.columns)), shape

@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._checks import Array
 from .._errors import unknown
 from . import files
 from .checkpoint import Checkpoint
 from .outputs import Key
+from .part_motions import BodyMotion, JointMotion, PartMotions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from .animation import Animation
 
 
 @dataclass(frozen=True)
@@ -38,9 +43,14 @@ class Trajectory:
     """
 
     def __init__(
-        self, method: str, arrays: Mapping[Key, Array], stats: Stats, checkpoint: Checkpoint
+        self,
+        method: str,
+        arrays: Mapping[Key, Array],
+        stats: Stats,
+        checkpoint: Checkpoint,
+        notes: Mapping[str, Any],
     ) -> None:
-        self._arrays, self._checkpoint = arrays, checkpoint
+        self._arrays, self._checkpoint, self._notes = arrays, checkpoint, notes
         self.method, self.h, self.stats = method, abs(checkpoint.grid.h), stats
         self.t, self.energy, self.constraint_error = (
             arrays["", name] for name in ("t", "energy", "constraint_error")
@@ -54,6 +64,52 @@ class Trajectory:
     def _group(self, group: str) -> dict[str, Array]:
         return {name: array for (owner, name), array in self._arrays.items() if owner == group}
 
+    @cached_property
+    def work(self) -> dict[str, Array]:
+        """Of a mechanism: the work done so far by each force, and by each element that depends on time."""
+        return {
+            name: self._arrays["forces", "work"][:, k] for k, name in enumerate(self._notes.get("work", ()))
+        }
+
+    def body(self, name: str) -> BodyMotion:
+        """The motion of one body of a mechanism."""
+        return self._parts.body(name)
+
+    def joint(self, name: str) -> JointMotion:
+        """The coordinates, rates and reaction of one joint of a mechanism."""
+        return self._parts.joint(name)
+
+    def animate(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        seconds: float | None = None,
+        view: ArrayLike | None = None,
+    ) -> Animation:
+        """Draw a mechanism's motion as a GIF, which a notebook shows and `path` receives.
+
+        Outside a notebook, the default path is animation.gif, or a name like it that is free. The film lasts
+        `seconds`: by default as long as the run, but from 3 to 10. `view` points towards the camera.
+        """
+        from .animation import animate
+
+        return animate(self.t, self._parts, path, seconds, view)
+
+    @cached_property
+    def _parts(self) -> PartMotions:
+        return PartMotions(self._arrays, self._notes)
+
+    def _series(self) -> dict[Key, Array]:
+        """Every array, under the name that a user knows it by."""
+        series = {key: array for key, array in self._arrays.items() if key[0] not in ("joints", "forces")}
+        series |= {("work", name): array for name, array in self.work.items()}
+        if ("joints", "position") in self._arrays:
+            for name in self._notes["joints"]["names"]:
+                series |= {
+                    ("joint", f"{name}.{field}"): x for field, x in vars(self.joint(name)).items() if x.size
+                }
+        return series
+
     def plot(self, quantity: str = "energy", *, ax: Axes | None = None, **style: Any) -> Axes:
         """Draw a quantity against time, and return the axes. `style` goes to Matplotlib's `plot`.
 
@@ -61,9 +117,11 @@ class Trajectory:
         """
         from .plotting import plot_series
 
-        choices = {name: {name: array} for (_, name), array in self._arrays.items()}
+        everything = self._series()
+        choices = {name: {name: array} for (_, name), array in everything.items()}
         choices |= {name: {name: array} for name, array in self._group("").items()}
-        choices |= {group: self._group(group) for group, _ in self._arrays if group}
+        for owner in {group for group, _ in everything} - {"", "joint"}:
+            choices[owner] = {name: array for (group, name), array in everything.items() if group == owner}
         choices = {
             name: series
             for name, series in choices.items()
@@ -80,12 +138,14 @@ class Trajectory:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one .npz file, which `dm.load` reads. An old file stays whole until then."""
-        files.write(path, files.Contents(self.method, self._arrays, asdict(self.stats), self._checkpoint))
+        files.write(
+            path, files.Contents(self.method, self._arrays, asdict(self.stats), self._checkpoint, self._notes)
+        )
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a table with a header and a row for each saved time. Numbers read back exactly."""
         columns = {"t": self.t}
-        for (group, name), array in self._arrays.items():
+        for (group, name), array in self._series().items():
             columns |= _columns(f"{group}.{name}" if group else name, array)
         files.write_csv(path, columns)
 
@@ -103,4 +163,6 @@ def _columns(name: str, array: Array) -> dict[str, Array]:
 def load(path: str | os.PathLike[str]) -> Trajectory:
     """Read a file written by `Trajectory.save`. It holds only numbers and text, so no code runs."""
     contents = files.read(path)
-    return Trajectory(contents.method, contents.arrays, Stats(**contents.stats), contents.checkpoint)
+    return Trajectory(
+        contents.method, contents.arrays, Stats(**contents.stats), contents.checkpoint, contents.notes
+    )

@@ -4,8 +4,8 @@ The matrix is [[A, B], [G, 0]], with the multipliers last. Three shifts let it b
 pivoting. They change the matrix only, never the residual, so Newton's limit is exact.
 
 - The floor on A's diagonal covers unknowns that have no weight of their own.
-- The brace A += B D⁻¹ G, with D = diag(G W⁻¹ Gᵀ), covers an A that is singular across the equations.
-  It changes only the multipliers' correction, by D⁻¹ times their residual, which `substitute` puts back.
+- The brace A += 4 B D⁻¹ G, with D = diag(G W⁻¹ Gᵀ), covers an A that is singular across the equations.
+  It changes only the multipliers' correction, by 4 D⁻¹ times their residual. `substitute` puts that back.
 - The softness -1e-13 D on the zero block covers redundant equations.
 """
 
@@ -28,6 +28,8 @@ from .elimination import Elimination
 from .ordering import minimum_degree
 
 SOFTNESS = 1e-13
+#: Enough to outweigh a diagonal entry that is as negative as the weight is positive.
+_BRACE = 4.0
 #: A wider row of unknowns is cut into nodes of this size, which bounds the size of the kernels.
 _TILE = 12
 #: A node with more multipliers than this does not hold them back, or they would all become coupled.
@@ -118,7 +120,7 @@ class Jacobian:
         before, after = [], []
         for start in (group.x.start for group in multipliers if group.brace):
             residual, kept = self.residuals[start], memory.like(self.residuals[start])
-            before += memory.assign({kept: residual.x / self.scales[start].x})
+            before += memory.assign({kept: _BRACE * residual.x / self.scales[start].x})
             after += memory.assign(add={residual: kept.x})
         self.substitute: Program = [before, plan.substitute, after]
 
@@ -137,7 +139,7 @@ class Jacobian:
         scale = ca.densify((G * G) @ along(self._unknowns.inverse, primary))
         scale = ca.if_else(scale > 0, scale, 1)
         if group.brace:
-            A = A + B @ (ca.diag(1 / scale) @ G)
+            A = A + B @ (ca.diag(_BRACE / scale) @ G)
         shift = -self.softness[dual.start][dual.rows].x * scale
         return ca.blockcat(A, B, G, ca.diag(shift)), {self.scales[dual.start][dual.rows]: scale}
 

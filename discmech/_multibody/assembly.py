@@ -1,0 +1,277 @@
+"""Find the state of a mechanism that has some joint positions and velocities.
+
+A plain joint, in no loop or constraint, takes its coordinates by moving everything beyond it. The others
+are followed in small steps from the assembled position, which keeps each loop on its branch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from .._checks import Array, Indices
+from .._compile.symbol import SX
+from .._errors import ModelError
+from .._model.initial import TOLERANCE
+from .._model.model import Piece, Recipe, jacobian, mass_matrix, rate
+from .._model.system import System
+from . import rotations
+from .parts import Parts
+
+#: The most that an equation, in radians or lengths of the mechanism, moves in one step along the way.
+_STRIDE = 0.2
+_SOFTNESS = 1e-12
+#: Values for some joints, by their numbers.
+Targets = Mapping[int, Array]
+
+
+def _by_velocity(f: SX, q: SX, v: SX, t: SX) -> SX:
+    return ca.jacobian(f, v)
+
+
+class Assembly:
+    """A state, which starts as assembled. `q` and `v` have a row for each body."""
+
+    def __init__(self, parts: Parts, system: System, t: float) -> None:
+        self._parts, self._model, self._t = parts, system._model, t
+        self._parameters, self.registers = np.split(system._shared.copy(), [system._model.shared])
+        self.q = np.hstack([parts.centres, parts.quaternions])[:-1]
+        self._twists = np.array([[body.velocity, body.angular_velocity] for body in parts.bodies])
+        self.v = self._carried_along()
+        self._roots = [body for body in parts.topology.order if parts.topology.inboard[body] is None]
+        #: A constraint on bodies can involve any motion, so then nothing may be moved or held without it.
+        self._anchored = any(use.bodies for use in parts.constraints)
+        self._names = [
+            piece.name(k)
+            for piece in self._model.constraints
+            for k in range(len(piece.on))
+            for _ in range(piece.width)
+        ]
+        labels = parts.joint_labels()
+        closing = {labels[k] for k, closer in enumerate(parts.topology.closer) if closer == k}
+        firm = {labels[k] for k in np.flatnonzero(parts.plain)} | {
+            f"body {name!r}" for name in parts.body_names
+        }
+        users = {use.label for use in parts.constraints}
+        self._blamed, self._firm, self._users = (
+            np.array([name in names for name in self._names]) for names in (closing | users, firm, users)
+        )
+
+    def _carried_along(self) -> Array:
+        return np.hstack([self._twists[:, 0], rotations.rate(self.q[:, 3:].T, self._twists[:, 1].T).T])
+
+    def _values(self, piece: Piece, recipe: Recipe | None = None) -> Array:
+        shared = np.concatenate([self._parameters, self.registers])
+        return (piece.derive(recipe) if recipe else piece).evaluate(self.q, self.v, self._t, shared)
+
+    def _stack(
+        self, shares: Iterable[tuple[Piece, Indices]], value: Recipe | None, slope: Recipe
+    ) -> tuple[Array, Any]:
+        """The pieces' values and their sparse matrix of slopes, with each instance in its given rows."""
+        values, triples = [np.zeros((2, 0))], [np.zeros((3, 0))]
+        for piece, rows in shares:
+            columns = piece.coordinates(self._model.size)[:, None, :]
+            slopes = self._values(piece, slope).reshape(*rows.shape, -1)
+            values.append(np.stack([rows, self._values(piece, value)]).reshape(2, -1))
+            triples.append(np.stack(np.broadcast_arrays(slopes, rows[:, :, None], columns)).reshape(3, -1))
+        (rows, results), (slopes, i, j) = np.hstack(values), np.hstack(triples)
+        matrix = sparse.csr_array((slopes, (i.astype(int), j.astype(int))), shape=(len(rows), self.q.size))
+        return results[rows.argsort()], matrix
+
+    def _constraints(self, value: Recipe | None = None) -> tuple[Array, Any]:
+        pieces = self._model.constraints
+        firsts = np.cumsum([0, *(piece.width * len(piece.on) for piece in pieces)])
+        rows = [np.arange(*firsts[k : k + 2]).reshape(len(piece.on), -1) for k, piece in enumerate(pieces)]
+        return self._stack(zip(pieces, rows, strict=True), value, jacobian)
+
+    def _joints(self, quantity: str) -> tuple[Array, Any]:
+        shares = [(report.piece, report.columns) for report in self._model.reports["joints", quantity]]
+        return self._stack(shares, None, jacobian if quantity == "position" else _by_velocity)
+
+    def _columns(self, joints: Iterable[int]) -> Indices:
+        first = self._parts.first_coordinate
+        return np.array(
+            [k for joint in joints for k in range(first[joint], first[joint + 1])], dtype=np.int64
+        )
+
+    def _least_change(self, metric: Any, A: Any, b: Array, firm: Any) -> Array:
+        """The least x, in that metric, with A x = b. Rows that are not `firm` may be redundant or at odds."""
+        assert self._model.weights
+        scale = sparse.diags_array(self._model.weights[0].ravel() ** -0.5)
+        A = A @ scale
+        lengths = np.sqrt(A.multiply(A).sum(axis=1))
+        lengths[lengths == 0] = 1
+        A, b = sparse.diags_array(1 / lengths) @ A, b / lengths
+        softness = sparse.diags_array(np.where(firm, 0.0, -_SOFTNESS))
+        factors = splu(sparse.block_array([[scale @ metric @ scale, A.T], [A, softness]], format="csc"))
+        x = np.zeros(self.q.size)
+        for _ in range(3):
+            x += factors.solve(np.concatenate([np.zeros(len(x)), b - A @ x]))[: len(x)]
+        return np.reshape(scale @ x, self.q.shape)
+
+    def _refusal(self, what: str, residual: Array) -> ModelError:
+        errors = np.nan_to_num(np.abs(residual[: len(self._names)]), nan=np.inf)
+        worst = np.where(self._blamed | ~self._blamed.any(), errors, -1).argmax()
+        return ModelError(
+            f"The mechanism cannot be assembled with these {what}: {self._names[worst]} cannot close."
+        )
+
+    def move(self, positions: Targets, velocities: Targets, *, project: bool) -> None:
+        parts = self._parts
+        rates = np.zeros(parts.first_coordinate[-1])
+        if self.v.any():
+            self._settle_given_velocities(project=project)
+            rates = self._joints("velocity")[0]
+        plain = {k: x for k, x in positions.items() if parts.plain[k] and not self._anchored}
+        if parts.constraints or len(plain) < len(positions):
+            self._follow({k: x for k, x in positions.items() if k not in plain})
+        if (positions or parts.constraints) and not self._anchored:
+            self._place_plain_joints(plain)
+        if velocities or parts.constraints or (positions and self.v.any()):
+            self._set_velocities(velocities, rates)
+
+    def _mass(self) -> Any:
+        assert self._model.weights
+        n, size = self.q.shape
+        blocks = self._values(self._model.lagrangian[0], mass_matrix).reshape(n, size, size)
+        matrix = sparse.bsr_array((blocks, np.arange(n), np.arange(n + 1)))
+        return matrix + sparse.diags_array(self._model.weights[1].ravel())
+
+    def _unmet(self, G: Any, residual: Array, x: Array) -> Array:
+        """The residual, where it is more than rounding in x would explain."""
+        scale = abs(G) @ np.tile(np.repeat([np.abs(x[:, :3]).max(), np.abs(x[:, 3:]).max()], [3, 4]), len(x))
+        return np.where(np.abs(residual) <= TOLERANCE / 10 * scale, 0.0, residual)
+
+    def _settle_given_velocities(self, *, project: bool) -> None:
+        rates, G = self._constraints(rate)
+        joints = np.flatnonzero(~self._users)
+        if project:
+            self.v += self._least_change(self._mass(), G[joints], -rates[joints], self._firm[joints])
+            self._twists = np.stack(
+                [self.v[:, :3], rotations.angular_velocity(self.q[:, 3:].T, self.v[:, 3:].T).T], axis=1
+            )
+        elif (unmet := self._unmet(G, rates / 10, self.v) * ~self._users).any():
+            raise ModelError(
+                f"The bodies' velocities violate {self._names[np.abs(unmet).argmax()]}. Give joint_velocities "
+                "in their place, or pass project=True to take the nearest velocities that the joints allow."
+            )
+
+    def _follow(self, positions: Targets) -> None:
+        """Shrink every equation's error to zero along a straight line, in steps."""
+        assert self._model.weights
+        columns, wanted = self._columns(positions), np.concatenate([np.zeros(0), *positions.values()])
+        metric = sparse.diags_array(self._model.weights[0].ravel())
+        firm = np.concatenate([self._firm, np.zeros(len(columns), dtype=bool)])
+        size = np.ptp(np.vstack([self._parts.centres[:-1], *self._parts.origins]), axis=0).max() or 1.0
+
+        def equations() -> tuple[Array, Any]:
+            (g, G), (x, J) = self._constraints(), self._joints("position")
+            return np.concatenate([g, x[columns] - wanted]), sparse.vstack([G, J[columns]], format="csr")
+
+        def solve(target: Array) -> Array:
+            for iteration in range(20):
+                values, G = equations()
+                unmet = self._unmet(
+                    G,
+                    values - target,
+                    np.hstack([self.q[:, :3] * 0 + np.abs(self.q[:, :3]).max() + size, self.q[:, 3:]]),
+                )
+                if not np.isfinite(values).all() or not np.isfinite(G.data).all():
+                    break
+                step = self._least_change(metric, G, target - values, firm)
+                if np.abs(step[:, 3:]).max() > _STRIDE / (1 + bool(iteration)):
+                    return unmet
+                self.q = self.q + step  # once more when the equations are met, which reaches round-off
+                if not unmet.any():
+                    break
+            return unmet
+
+        start = equations()[0]
+        done, stride = 0.0, 1.0
+        while done < 1:
+            before, goal = self.q, min(1.0, done + stride)
+            unmet = solve((1 - goal) * start)
+            if unmet.any():
+                self.q, stride = before, stride / 2
+                if stride * np.nan_to_num(np.abs(start).max(), nan=0.0) < 1e-6 * min(size, 1.0):
+                    raise self._refusal("positions", unmet)
+            else:
+                done, stride = goal, stride * 1.5
+                for latch in self._model.latches:
+                    self.registers[latch.taps] = self._values(latch)
+
+    def _place_plain_joints(self, positions: Targets) -> None:
+        """Rebuild the trees from their roots. Joints that are not plain keep the pose that they have."""
+        parts, topology = self._parts, self._parts.topology
+        # Each body's motion from its assembled pose, as the quaternion r and the shift s in x -> r x + s.
+        turns = rotations.product(
+            np.vstack([self.q[:, 3:], rotations.IDENTITY]).T, rotations.conjugate(parts.quaternions.T)
+        ).T
+        matrices = np.moveaxis(rotations.matrix(turns.T), -1, 0)
+        shifts = np.vstack([self.q[:, :3], np.zeros(3)]) - np.einsum("bij,bj->bi", matrices, parts.centres)
+        moved = {body: (np.array(rotations.IDENTITY), np.zeros(3)) for body in (-1, *self._roots)}
+        for body in topology.order:
+            joint, above = topology.inboard[body], topology.above[body]
+            if joint is None or above is None:
+                continue
+            if joint in positions:
+                turn, shift = self._displacement(joint, positions[joint])
+                if parts.ends[joint, 1] != body:
+                    turn, shift = rotations.conjugate(turn), -shift @ rotations.matrix(turn)
+            elif parts.plain[joint]:
+                moved[body] = moved[above]
+                continue
+            else:
+                turn = rotations.product(rotations.conjugate(turns[above]), turns[body])
+                shift = (shifts[body] - shifts[above]) @ matrices[above]
+            r, s = moved[above]
+            turn = rotations.product(r, turn)
+            moved[body] = turn / np.linalg.norm(turn), rotations.matrix(r) @ shift + s
+        r, s = (np.array([moved[body][k] for body in range(len(self.q))]).T for k in (0, 1))
+        centres = np.einsum("ijb,bj->ib", rotations.matrix(r), parts.centres[:-1]) + s
+        self.q = np.vstack([centres, rotations.product(r, parts.quaternions[:-1].T)]).T
+
+    def _displacement(self, joint: int, x: Array) -> tuple[Array, Array]:
+        """How a joint's child moves when its parent stays as assembled. This also winds the joint's angles."""
+        parts = self._parts
+        offset, turn, angles = parts.joints[joint]._transform(x)
+        first = 3 * parts.first_angle[joint]
+        self.registers[first : first + 3 * len(angles)] = np.ravel(
+            [angles, np.cos(angles), np.sin(angles)], "F"
+        )
+        axes, origin = parts.axes[joint], parts.origins[joint, 0]
+        turn = np.hstack([turn[0], axes @ turn[1:]])
+        return turn, origin + axes @ np.asarray(offset) - rotations.matrix(turn) @ origin
+
+    def _set_velocities(self, velocities: Targets, rates: Array) -> None:
+        """Plain joints and floating roots keep the rates that they had, unless they are given others."""
+        parts, size = self._parts, self._model.size
+        self.v = self._carried_along()
+        held = sorted({*velocities, *(() if self._anchored else np.flatnonzero(parts.plain).tolist())})
+        for joint, given in velocities.items():
+            rates[self._columns([joint])] = given
+        columns, (slips, G), (present, J) = (
+            self._columns(held),
+            self._constraints(rate),
+            self._joints("velocity"),
+        )
+        roots = np.array([] if self._anchored else self._roots, dtype=np.int64)
+        pins = sparse.eye_array(self.q.size, format="csr")[(size * roots[:, None] + np.arange(size)).ravel()]
+        A = sparse.vstack([G, J[columns], pins], format="csr")
+        b = np.concatenate([-slips, (rates - present)[columns], np.zeros(pins.shape[0])])
+        plain = np.repeat(parts.plain & (not self._anchored), np.diff(parts.first_coordinate))
+        change = self._least_change(
+            self._mass(),
+            A,
+            b,
+            np.concatenate([self._firm, plain[columns], np.zeros(pins.shape[0], dtype=bool)]),
+        )
+        unmet = self._unmet(A, A @ change.ravel() - b, np.abs(self.v) + np.abs(change))
+        self.v = self.v + change
+        if unmet.any():
+            raise self._refusal("velocities", unmet)

@@ -1,0 +1,86 @@
+"""`Body`: a rigid body or a point mass, as assembled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._checks import Array
+from .._errors import ModelError
+from . import rotations
+from .shapes import Shape
+
+GROUND = "ground"
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Body:
+    """A rigid body. Without `inertia` it is a point mass, and with `mass=0` too, a massless link.
+
+    `inertia` is three principal moments or a 3x3 matrix, about the centre of mass in body axes. The
+    `position` of the centre of mass and both velocities are in world axes. `quaternion` is (w, x, y, z),
+    and is normalised. `shapes` are for drawing.
+    """
+
+    name: str
+    mass: float
+    inertia: Array
+    position: Array
+    quaternion: Array
+    velocity: Array
+    angular_velocity: Array
+    shapes: tuple[Shape, ...]
+
+    def __init__(
+        self,
+        name: str,
+        mass: float,
+        inertia: ArrayLike = (0, 0, 0),
+        position: ArrayLike = (0, 0, 0),
+        *,
+        quaternion: ArrayLike = rotations.IDENTITY,
+        velocity: ArrayLike = (0, 0, 0),
+        angular_velocity: ArrayLike = (0, 0, 0),
+        shapes: Sequence[Shape] = (),
+    ) -> None:
+        if _checks.name("A body's name", name) == GROUND:
+            raise ModelError(f"The name {GROUND!r} is taken: it stands for the fixed world.")
+        of = f"of body {name!r}"
+        mass = _checks.number(f"The mass {of}", mass)
+        if mass < 0:
+            raise ModelError(f"The mass {of} must not be negative, but it is {mass}.")
+        self.__dict__.update(
+            name=name,
+            mass=mass,
+            inertia=_inertia(f"The inertia {of}", inertia),
+            position=_checks.array(f"The position {of}", position, (3,)),
+            quaternion=rotations.unit(f"The quaternion {of}", quaternion, 4),
+            velocity=_checks.array(f"The velocity {of}", velocity, (3,)),
+            angular_velocity=_checks.array(f"The angular velocity {of}", angular_velocity, (3,)),
+            shapes=_checks.items(f"The shapes {of}", shapes, Shape, "dm.shapes"),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Body {self.name!r}>"
+
+
+def _inertia(name: str, given: ArrayLike) -> Array:
+    inertia = _checks.array(name, given)
+    if inertia.shape == (3,) or (inertia.shape == () and inertia == 0):
+        inertia, least = inertia * np.eye(3), inertia.min()
+    elif inertia.shape == (3, 3):
+        if np.abs(inertia - inertia.T).max() > 1e-9 * np.abs(inertia).max():
+            raise ModelError(f"{name} must be symmetric, but it is {inertia.tolist()}.")
+        inertia = (inertia + inertia.T) / 2
+        least = np.linalg.eigvalsh(inertia)[0]
+    else:
+        raise ModelError(
+            f"{name} must be three principal moments or a 3x3 matrix, but its shape is {inertia.shape}."
+        )
+    if least < -1e-13 * np.abs(inertia).max():
+        raise ModelError(f"{name} must have no negative principal moment, but one is {least:.3g}.")
+    return _checks.frozen(inertia)

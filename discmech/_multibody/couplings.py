@@ -1,0 +1,43 @@
+"""The built-in constraints on joint coordinates, each a `Constraint` like a user's own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _checks
+from .._errors import ModelError
+from .elements import Constraint
+from .forces import Signal, each_coordinate
+
+
+def _gear(driver: Any, follower: Any, ratio: Any, offset: Any) -> Any:
+    return follower.position - each_coordinate("driver", ratio * driver.position + offset, follower)
+
+
+class Gear(Constraint):
+    """Couples two joints: follower = ratio × driver + offset. With the default ratio it is a plain coupler."""
+
+    def __init__(
+        self, driver: str, follower: str, *, ratio: float = 1.0, offset: float = 0.0, name: str | None = None
+    ) -> None:
+        if driver == follower:
+            raise ModelError(f"A gear needs two joints, but both are {driver!r}.")
+        parameters = {
+            "ratio": _checks.number("A gear's ratio", ratio),
+            "offset": _checks.number("A gear's offset", offset),
+        }
+        super().__init__(_gear, joints=[driver, follower], parameters=parameters, name=name)
+
+
+def _held(joint: Any, position: Any) -> Any:
+    return joint.position - each_coordinate("position", position, joint)
+
+
+class Prescribed(Constraint):
+    """Drives a joint along `position(t)`, or locks it at a constant."""
+
+    def __init__(self, joint: str, position: Signal, *, name: str | None = None) -> None:
+        if callable(position):
+            super().__init__(lambda joint, t: _held(joint, position(t)), joints=[joint], name=name)
+        else:
+            super().__init__(_held, joints=[joint], parameters={"position": position}, name=name)

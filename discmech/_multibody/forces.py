@@ -1,0 +1,185 @@
+"""The built-in forces, each a `Potential` or a `Force` like a user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._checks import Array
+from .._compile.symbol import Untraceable
+from .._errors import ModelError
+from .._model.terms import Function
+from .elements import Centres, Element, Force, Potential
+from .rotations import cross
+
+#: A constant, or a traceable function of the time.
+Signal = ArrayLike | Callable[[Any], Any]
+
+
+def _ends(element: Element, centres: Centres) -> Array:
+    given = element._parameters.get("at")
+    return np.array([centres(name) for name in element.bodies]) if given is None else given
+
+
+def _between(kind: str, at: ArrayLike | None, **numbers: float | None) -> dict[str, Any]:
+    """The checked parameters of an element between two points."""
+    parameters = {key: _checks.number(f"A {kind}'s {key}", x) for key, x in numbers.items() if x is not None}
+    return parameters | ({} if at is None else {"at": _checks.array(f"A {kind}'s points `at`", at, (2, 3))})
+
+
+def _spring(a: Any, b: Any, at: Any, stiffness: Any, length: Any) -> Any:
+    return stiffness / 2 * (np.linalg.norm(b.point(at[1]) - a.point(at[0])) - length) ** 2
+
+
+def _slack_spring(a: Any, b: Any, at: Any, stiffness: Any) -> Any:
+    """Of no length, and so smooth where its ends meet."""
+    line = b.point(at[1]) - a.point(at[0])
+    return stiffness / 2 * (line @ line)
+
+
+class Spring(Potential):
+    """A linear spring between the points `at`, by default the centres of mass.
+
+    Its rest `length` is by default the distance as assembled.
+    """
+
+    def __init__(
+        self,
+        first: str,
+        second: str,
+        *,
+        stiffness: float,
+        length: float | None = None,
+        at: ArrayLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        parameters = _between("spring", at, stiffness=stiffness, length=length)
+        if parameters.get("length", 0) < 0:
+            raise ModelError(f"A spring's length must not be negative, but it is {length}.")
+        super().__init__(_spring, bodies=[first, second], parameters=parameters, name=name)
+
+    def _resolve(self, centres: Centres) -> tuple[Function, Mapping[str, Array]]:
+        at = _ends(self, centres)
+        parameters = {"length": np.array(np.linalg.norm(at[1] - at[0])), **self._parameters, "at": at}
+        return _spring if parameters["length"] else _slack_spring, parameters
+
+
+def _damper(a: Any, b: Any, at: Any, damping: Any) -> Any:
+    on_a, on_b = a.point(at[0]), b.point(at[1])
+    line, rate = on_b - on_a, b.point_velocity(at[1]) - a.point_velocity(at[0])
+    pull = damping * np.where(line @ line > 0, (line @ rate) / (line @ line) * line, rate)
+    return (pull, cross(on_a - a.position, pull)), (-pull, cross(on_b - b.position, -pull))
+
+
+class Damper(Force):
+    """A linear damper along the line between the points `at`, by default the centres of mass."""
+
+    def __init__(
+        self, first: str, second: str, *, damping: float, at: ArrayLike | None = None, name: str | None = None
+    ) -> None:
+        parameters = _between("damper", at, damping=damping)
+        super().__init__(_damper, bodies=[first, second], parameters=parameters, name=name)
+
+    def _resolve(self, centres: Centres) -> tuple[Function, Mapping[str, Array]]:
+        return _damper, {**self._parameters, "at": _ends(self, centres)}
+
+
+def each_coordinate(name: str, value: Any, joint: Any) -> Any:
+    """A value that is one number for all of a joint's coordinates, or one for each."""
+    value = np.asarray(value, dtype=object) if isinstance(value, list | tuple) else value
+    if np.shape(value) not in ((), (1,), np.shape(joint.position)):
+        count = np.size(joint.position)
+        raise Untraceable(
+            f"its {name} has shape {np.shape(value)}, but the joint's coordinates number {count}"
+        )
+    return value + 0 * joint.position
+
+
+def _joint_spring(joint: Any, stiffness: Any, rest: Any) -> Any:
+    stretch = joint.position - each_coordinate("rest", rest, joint)
+    return np.sum(each_coordinate("stiffness", stiffness, joint) * stretch**2) / 2
+
+
+class JointSpring(Potential):
+    """The energy ½ Σ stiffness (position - rest)² in a joint's coordinates: a rotational spring, in a hinge."""
+
+    def __init__(
+        self, joint: str, *, stiffness: ArrayLike, rest: ArrayLike = 0.0, name: str | None = None
+    ) -> None:
+        super().__init__(
+            _joint_spring, joints=[joint], parameters={"stiffness": stiffness, "rest": rest}, name=name
+        )
+
+
+def _joint_damper(joint: Any, damping: Any) -> Any:
+    return -each_coordinate("damping", damping, joint) * joint.velocity
+
+
+class JointDamper(Force):
+    """The effort -damping × velocity in each of a joint's coordinates."""
+
+    def __init__(self, joint: str, *, damping: ArrayLike, name: str | None = None) -> None:
+        super().__init__(_joint_damper, joints=[joint], parameters={"damping": damping}, name=name)
+
+
+def _actuator(joint: Any, effort: Any) -> Any:
+    return each_coordinate("effort", effort, joint)
+
+
+class Actuator(Force):
+    """An `effort` in a joint's coordinates, which acts on the child and reacts on the parent."""
+
+    def __init__(self, joint: str, effort: Signal, *, name: str | None = None) -> None:
+        if callable(effort):
+            super().__init__(lambda joint, t: _actuator(joint, effort(t)), joints=[joint], name=name)
+        else:
+            super().__init__(_actuator, joints=[joint], parameters={"effort": effort}, name=name)
+
+
+def _wrench(body: Any, force: Any, torque: Any, at: Any, follows: Any) -> Any:
+    if np.shape(force) != (3,) or np.shape(torque) != (3,):
+        raise Untraceable("its force and its torque must have three components each")
+    force, torque = (np.where(follows, body.vector(x), x) for x in (force, torque))
+    return force, torque + cross(body.point(at) - body.position, force)
+
+
+class Wrench(Force):
+    """A `force` at the point `at`, by default the centre of mass, and a `torque`, on one body.
+
+    They are in world axes. If `follows`, they are so as assembled, and then turn with the body.
+    """
+
+    def __init__(
+        self,
+        body: str,
+        *,
+        force: Signal = (0, 0, 0),
+        torque: Signal = (0, 0, 0),
+        at: ArrayLike | None = None,
+        follows: bool = False,
+        name: str | None = None,
+    ) -> None:
+        given = {"force": force, "torque": torque} | ({} if at is None else {"at": at})
+        parameters = {
+            key: _checks.array(f"A wrench's {key}", np.zeros(3) if callable(x) else x, (3,))
+            for key, x in given.items()
+        }
+        signals = [x if callable(x) else None for x in (force, torque)]
+
+        def varying(body: Any, force: Any, torque: Any, at: Any, follows: Any, t: Any) -> Any:
+            force, torque = (
+                np.stack(f(t)) if f else x for f, x in zip(signals, (force, torque), strict=True)
+            )
+            return _wrench(body, force, torque, at, follows)
+
+        function = varying if any(signals) else _wrench
+        super().__init__(
+            function, bodies=[body], parameters={**parameters, "follows": bool(follows)}, name=name
+        )
+
+    def _resolve(self, centres: Centres) -> tuple[Function, Mapping[str, Array]]:
+        return self._function, {"at": centres(self.bodies[0]), **self._parameters}

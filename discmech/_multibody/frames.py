@@ -1,0 +1,96 @@
+"""What the function of a force, potential or constraint sees of a body and of a joint."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .joints import Joint
+
+#: Gives the time derivative of an array of symbols.
+Rate = Callable[[Any], Any]
+
+
+class Frame:
+    """A moving frame, in world axes. The columns of `rotation` are its own axes."""
+
+    def __init__(self, position: Any, rotation: Any, spin: Callable[[], Any], rate: Rate) -> None:
+        self.position, self.rotation, self._spin, self._rate = position, rotation, spin, rate
+
+    @property
+    def velocity(self) -> Any:
+        return self._rate(self.position)
+
+    @property
+    def angular_velocity(self) -> Any:
+        return self._spin()
+
+    def _fixed(self, offset: Any, axes: Any) -> Frame:
+        """The frame that this one carries, at that offset and with those axes in its own."""
+        return Frame(self.position + self.rotation @ offset, self.rotation @ axes, self._spin, self._rate)
+
+
+class BodyFrame(Frame):
+    """A body's frame, at its centre of mass. Points and vectors are given in world axes, as assembled."""
+
+    def __init__(self, frame: Frame, home: Any, home_rotation: Any) -> None:
+        super().__init__(frame.position, frame.rotation, frame._spin, frame._rate)
+        self._home, self._home_rotation = home, home_rotation
+
+    def vector(self, assembled: Any) -> Any:
+        """A direction that turns with the body."""
+        return self.rotation @ (assembled @ self._home_rotation)
+
+    def point(self, assembled: Any) -> Any:
+        """The position of a point that moves with the body."""
+        return self.position + self.vector(assembled - self._home)
+
+    def point_velocity(self, assembled: Any) -> Any:
+        return self._rate(self.point(assembled))
+
+
+class JointFrames:
+    """A joint's coordinates and their rates: numbers if it has one coordinate, and otherwise arrays."""
+
+    def __init__(self, kind: type[Joint], parent: Frame, child: Frame, constant: Any, turns: Any) -> None:
+        self._kind, self._parent, self._child, self._constant = kind, parent, child, constant
+        self._turns = turns.reshape(-1, 3)
+
+    @cached_property
+    def _position(self) -> Any:
+        # An angle is measured from where it last was, so that it neither wraps nor meets a branch cut.
+        angles = [
+            last + np.arctan2(sin * last_cos - cos * last_sin, cos * last_cos + sin * last_sin)
+            for (cos, sin), (last, last_cos, last_sin) in zip(self._circles(), self._turns, strict=True)
+        ]
+        return np.stack(self._kind._coordinates(self._parent, self._child, self._constant, angles))
+
+    @cached_property
+    def _velocity(self) -> Any:
+        return self._kind._rates(self._parent, self._child, self._position)
+
+    @property
+    def position(self) -> Any:
+        return self._position[0] if self._kind._size == 1 else self._position
+
+    @property
+    def velocity(self) -> Any:
+        return self._velocity[0] if self._kind._size == 1 else self._velocity
+
+    def _circles(self) -> list[tuple[Any, Any]]:
+        return self._kind._circles(self._parent, self._child)
+
+    def _equations(self) -> Any:
+        return self._kind._equations(self._parent, self._child, self._constant)
+
+    def _next_turns(self) -> list[Any]:
+        """Each angle with its cosine and sine, found afresh so that no rounding error builds up."""
+        turns = []
+        for (cos, sin), last in zip(self._circles(), self._turns[:, 0], strict=True):
+            angle = np.arctan2(sin, cos)
+            turns.append([angle + 2 * np.pi * np.floor((last - angle) / (2 * np.pi) + 0.5), cos, sin])
+        return turns

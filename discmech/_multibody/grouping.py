@@ -1,0 +1,147 @@
+"""Trace functions of bodies and joints into pieces: one piece for all the uses that look alike."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array, Indices
+from .._compile.symbol import SX, column, symbols
+from .._compile.trace import named_arguments, trace
+from .._model.model import Piece
+from .._model.terms import own_values, parameter_symbols
+from .forms import Form
+from .frames import BodyFrame, Frame, JointFrames
+from .parts import Parts, Use
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A use's function on symbols: its arguments, its `result`, and the coordinates that they depend on."""
+
+    use: Use
+    bodies: Sequence[BodyFrame]
+    joints: Sequence[JointFrames]
+    result: SX
+    q: SX
+    v: SX
+    t: SX
+
+
+def grouped(
+    parts: Parts,
+    form: Form,
+    shared: Mapping[str, Array],
+    uses: Iterable[Use],
+    finish: Callable[[Traced], SX] = lambda traced: traced.result,
+    *,
+    on_constraints: bool = False,
+) -> Iterator[tuple[Piece, Indices]]:
+    """Each piece, and the numbers of the uses that are its instances. `finish` makes the piece's value."""
+    ends = parts.ends.tolist()
+    groups: dict[Hashable, list[tuple[Use, list[int]]]] = defaultdict(list)
+    for use in uses:
+        touched = [*use.bodies, *(end for joint in use.joints for end in ends[joint])]
+        blocks = list(dict.fromkeys(body for body in touched if body >= 0))
+        places = tuple(blocks.index(body) if body >= 0 else -1 for body in touched)
+        kinds = tuple(type(parts.joints[joint]) for joint in use.joints)
+        shapes = tuple(sorted((name, value.shape) for name, value in use.parameters.items()))
+        groups[places, kinds, shapes, id(use.function)].append((use, blocks))
+    for key, members in groups.items():
+        alike, on = [use for use, _ in members], np.array([blocks for _, blocks in members])
+        piece = _piece(parts, form, shared, alike, on, key[0], finish, on_constraints)  # type: ignore[index]
+        yield piece, np.array([use.number for use in alike])
+
+
+def _piece(
+    parts: Parts,
+    form: Form,
+    shared: Mapping[str, Array],
+    uses: Sequence[Use],
+    on: Indices,
+    places: Sequence[int],
+    finish: Callable[[Traced], SX],
+    on_constraints: bool,
+) -> Piece:
+    use = uses[0]
+    bodies, joints = (
+        np.array([getattr(u, kind) for u in uses], dtype=np.int64) for kind in ("bodies", "joints")
+    )
+    given = {name: np.array([u.parameters[name] for u in uses]) for name in sorted(use.parameters)}
+    geometry = {
+        "centres": parts.centres[bodies],
+        "rotations": parts.rotations[bodies],
+        "anchors": parts.anchors[joints],
+        "bases": parts.bases[joints],
+        "constants": parts.constants[joints],
+    }
+    counts = [3 * parts.joints[joint]._angles for joint in use.joints]
+    taps = np.hstack(
+        [
+            on[:, :0],
+            *(3 * parts.first_angle[j, None] + np.arange(n) for j, n in zip(joints.T, counts, strict=True)),
+        ]
+    )
+
+    q, v, t = ca.SX.sym("q", on.shape[1] * form.size), ca.SX.sym("v", on.shape[1] * form.size), ca.SX.sym("t")
+    shared_column, named = parameter_symbols(shared)
+    given_column, given_named = parameter_symbols(given, leading=1)
+    geometry_column, data = parameter_symbols(geometry, leading=1)
+    turns = ca.SX.sym("turns", sum(counts))
+
+    def rate(x: Any) -> Any:
+        return symbols(ca.jtimes(column(x), q, v), np.shape(x))
+
+    def frame(x: Any, dx: Any) -> Frame:
+        rotation = form.rotation(x[3:], on_constraints=on_constraints)
+        return Frame(x[:3], rotation, lambda: form.spin(x[3:], dx[3:]), rate)
+
+    origin, axes = symbols(ca.SX.zeros(3), (3,)), symbols(ca.vec(ca.SX.eye(3)), (3, 3))
+    frames = [
+        *map(frame, *(symbols(x, (-1, form.size)) for x in (q, v))),
+        Frame(origin, axes, origin.copy, rate),
+    ]
+    place = iter(places)
+    body_frames = [
+        BodyFrame(frames[next(place)], data["centres"][k], data["rotations"][k])
+        for k in range(len(use.bodies))
+    ]
+    joint_frames = []
+    for k, share in zip(range(len(counts)), np.split(symbols(turns, (-1,)), np.cumsum(counts)), strict=False):
+        parent, child = (
+            frames[next(place)]._fixed(data["anchors"][k, end], data["bases"][k, end]) for end in (0, 1)
+        )
+        joint_frames.append(
+            JointFrames(type(parts.joints[use.joints[k]]), parent, child, data["constants"][k], share)
+        )
+
+    named |= given_named | {"t": symbols(t, ())}
+    wanted = named_arguments(
+        use.function, use.label, ["body"] * len(use.bodies) + ["joint"] * len(counts), named
+    )
+    result, _ = trace(
+        use.function, use.label, *body_frames, *joint_frames, **{key: named[key] for key in wanted}
+    )
+    value = finish(Traced(use, body_frames, joint_frames, result, q, v, t))
+
+    # Of all the geometry, an instance keeps only what its function reads.
+    own, values = (
+        ca.vertcat(given_column, geometry_column),
+        np.hstack([own_values(x, len(uses)) for x in (given, geometry)]),
+    )
+    used = _read(value, own)
+    function = ca.Function(
+        "piece", [q, v, t, shared_column, ca.vertcat(own[used, :], turns)], [ca.densify(value)]
+    )
+    labels = [u.label for u in uses]
+    return Piece(function, on, values[:, used], lambda instance, row=None: labels[instance], taps)
+
+
+def _read(value: SX, candidates: SX) -> list[int]:
+    present = {symbol.element_hash() for symbol in ca.symvar(value)}
+    return [k for k, symbol in enumerate(candidates.elements()) if symbol.element_hash() in present]

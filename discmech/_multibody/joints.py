@@ -1,0 +1,316 @@
+"""Joints. Each is a few equations between two frames that coincide as assembled, one on each body.
+
+Apart from the screw's, the equations are at most quadratic in the frames' origins and axes. The
+joint's axis is the frames' z axis.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._checks import Array
+from .._errors import ModelError
+from . import rotations
+from .frames import Frame
+
+X, Y, Z = range(3)
+
+
+def _dot(p: Frame, i: int, c: Frame, j: int) -> Any:
+    return p.rotation[:, i] @ c.rotation[:, j]
+
+
+def _offset(p: Frame, c: Frame) -> Any:
+    """The child's origin in the parent's frame."""
+    return (c.position - p.position) @ p.rotation
+
+
+def _tilt(p: Frame, c: Frame) -> list[Any]:
+    return [_dot(p, Z, c, X), _dot(p, Z, c, Y)]
+
+
+def _twist(p: Frame, c: Frame) -> tuple[Any, Any]:
+    """The cosine and sine of the child's angle about z."""
+    return _dot(p, X, c, X), _dot(p, Y, c, X)
+
+
+class Joint(ABC):
+    """Joins the body `child` to the body `parent`. Either may be "ground".
+
+    Points and axes are in world axes, as assembled, where the joint's coordinates are zero.
+    """
+
+    #: How many coordinates it has, and how many of them are angles whose turns are counted.
+    _size = 0
+    _angles = 0
+
+    def __init__(self, parent: str, child: str, name: str | None) -> None:
+        self.parent, self.child = (
+            _checks.name("A joint's parent", parent),
+            _checks.name("A joint's child", child),
+        )
+        self.name = None if name is None else _checks.name("A joint's name", name)
+        self._of = f"of joint {name!r}" if name else f"of the joint from {parent!r} to {child!r}"
+        if parent == child:
+            raise ModelError(f"The parent and the child {self._of} are both {parent!r}.")
+        self._axes = np.eye(3)
+        self._at: Array | None = None
+
+    def _place(self, at: ArrayLike | None, axis: ArrayLike | None = None) -> None:
+        if at is not None:
+            self._at = _checks.array(f"The point `at` {self._of}", at, (3,))
+        if axis is not None:
+            self._axes = rotations.axes_about(rotations.unit(f"The axis {self._of}", axis))
+
+    def _geometry(self, parent: Array, child: Array) -> tuple[Array, Array, float]:
+        """The origins of its two frames and its constant, given the bodies' centres."""
+        at = child if self._at is None else self._at
+        return at, at, 0.0
+
+    @staticmethod
+    @abstractmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]: ...
+
+    @staticmethod
+    def _circles(p: Frame, c: Frame) -> list[tuple[Any, Any]]:
+        """The cosine and sine of each angle whose turns are counted."""
+        return []
+
+    @staticmethod
+    def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
+        return angles
+
+    @staticmethod
+    def _rates(p: Frame, c: Frame, coordinates: Any) -> Any:
+        return p._rate(coordinates)
+
+    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
+        """At the coordinates x: the child frame's origin and quaternion in the parent frame, and the angles."""
+        return (0, 0, 0), np.array(rotations.IDENTITY), ()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} joint from {self.parent!r} to {self.child!r}>"
+
+
+def _about_z(angle: float) -> Array:
+    return rotations.from_rotation_vector([0, 0, angle])
+
+
+class Spherical(Joint):
+    """A ball joint. Its position is the child's rotation vector, and its velocity the relative angular velocity.
+
+    Both are in axes that move with the parent, and are the world's as assembled.
+    """
+
+    _size = 3
+
+    def __init__(self, parent: str, child: str, *, at: ArrayLike, name: str | None = None) -> None:
+        super().__init__(parent, child, name)
+        self._place(_checks.array(f"The point `at` {self._of}", at, (3,)))
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        return [c.position - p.position]
+
+    @staticmethod
+    def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
+        return list(rotations.rotation_vector(p.rotation.T @ c.rotation))
+
+    @staticmethod
+    def _rates(p: Frame, c: Frame, coordinates: Any) -> Any:
+        return (c.angular_velocity - p.angular_velocity) @ p.rotation
+
+    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
+        return (0, 0, 0), rotations.from_rotation_vector(x), ()
+
+
+class _OnAxis(Joint):
+    def __init__(
+        self, parent: str, child: str, *, at: ArrayLike, axis: ArrayLike, name: str | None = None
+    ) -> None:
+        super().__init__(parent, child, name)
+        self._place(
+            _checks.array(f"The point `at` {self._of}", at), _checks.array(f"The axis {self._of}", axis)
+        )
+
+
+class _Turning(_OnAxis):
+    _angles = 1
+
+    @staticmethod
+    def _circles(p: Frame, c: Frame) -> list[tuple[Any, Any]]:
+        return [_twist(p, c)]
+
+
+class Revolute(_Turning):
+    """A hinge. Its coordinate is the angle about `axis`."""
+
+    _size = 1
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        return [c.position - p.position, _tilt(p, c)]
+
+    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
+        return (0, 0, 0), _about_z(x[0]), [x[0]]
+
+
+class Prismatic(_OnAxis):
+    """A slider. Its coordinate is the distance along `axis`."""
+
+    _size = 1
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        return [_offset(p, c)[:Z], _tilt(p, c), _twist(p, c)[1]]
+
+    @staticmethod
+    def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
+        return [_offset(p, c)[Z]]
+
+    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
+        return (0, 0, x[0]), _about_z(0), ()
+
+
+class Cylindrical(_Turning):
+    """Turns about `axis` and slides along it. Its coordinates are the angle and the distance."""
+
+    _size = 2
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        return [_offset(p, c)[:Z], _tilt(p, c)]
+
+    @staticmethod
+    def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
+        return [*angles, _offset(p, c)[Z]]
+
+    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
+        return (0, 0, x[1]), _about_z(x[0]), [x[0]]
+
+
+class Planar(_Turning):
+    """Slides in the plane whose normal is `axis`, and turns about it. Its coordinates are x, y and the angle.
+
+    For the normals z, x and y, the directions x and y are the world's (x, y), (y, z) and (z, x).
+    """
+
+    _size = 3
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        return [_offset(p, c)[Z], _tilt(p, c)]
+
+    @staticmethod
+    def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
+        return [*_offset(p, c)[:Z], *angles]
+
+    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
+        return (x[0], x[1], 0), _about_z(x[2]), [x[2]]
+
+
+class Screw(_OnAxis):
+    """Advances by `pitch` along `axis` in each right-handed turn. Its coordinate is the angle."""
+
+    _size = 1
+
+    def __init__(
+        self,
+        parent: str,
+        child: str,
+        *,
+        at: ArrayLike,
+        axis: ArrayLike,
+        pitch: float,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(parent, child, at=at, axis=axis, name=name)
+        self._lead = _checks.number(f"The pitch {self._of}", pitch) / (2 * np.pi)
+        if not self._lead:
+            raise ModelError(f"The pitch {self._of} must not be zero. That is a Revolute joint.")
+
+    def _geometry(self, parent: Array, child: Array) -> tuple[Array, Array, float]:
+        return *super()._geometry(parent, child)[:2], self._lead
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        (cos, sin), angle = _twist(p, c), _offset(p, c)[Z] / constant
+        return [_offset(p, c)[:Z], _tilt(p, c), constant * (sin * np.cos(angle) - cos * np.sin(angle))]
+
+    @staticmethod
+    def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
+        return [_offset(p, c)[Z] / constant]
+
+    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
+        return (0, 0, self._lead * x[0]), _about_z(x[0]), ()
+
+
+class Universal(Joint):
+    """Turns about two perpendicular `axes`: the first is on the parent, and the second on the child."""
+
+    _size = _angles = 2
+
+    def __init__(
+        self, parent: str, child: str, *, at: ArrayLike, axes: ArrayLike, name: str | None = None
+    ) -> None:
+        super().__init__(parent, child, name)
+        self._place(_checks.array(f"The point `at` {self._of}", at))
+        pair = _checks.array(f"The axes {self._of}", axes, (2, 3))
+        x, y = (rotations.unit(f"Each axis {self._of}", axis) for axis in pair)
+        if abs(x @ y) > 1e-3:
+            raise ModelError(f"The axes {self._of} must be perpendicular, but their cosine is {x @ y:.3g}.")
+        z = rotations.unit("The normal", rotations.cross(x, y))
+        self._axes = np.column_stack([x, rotations.cross(z, x), z])
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        return [c.position - p.position, _dot(p, X, c, Y)]
+
+    @staticmethod
+    def _circles(p: Frame, c: Frame) -> list[tuple[Any, Any]]:
+        return [(_dot(p, Y, c, Y), _dot(p, Z, c, Y)), (_dot(p, X, c, X), _dot(p, X, c, Z))]
+
+    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
+        first, second = map(rotations.from_rotation_vector, np.eye(3)[:2] * x[:, None])
+        return (0, 0, 0), rotations.product(first, second), x.tolist()
+
+
+class Weld(Joint):
+    """Holds the bodies together. Its reaction is about `at`, which is by default the child's centre of mass."""
+
+    def __init__(
+        self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(parent, child, name)
+        self._place(at)
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        return [c.position - p.position, _tilt(p, c), _twist(p, c)[1]]
+
+
+class Distance(Joint):
+    """A massless rod between the points `at=(on_parent, on_child)`, by default the centres of mass."""
+
+    def __init__(
+        self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(parent, child, name)
+        self._ends = None if at is None else _checks.array(f"The points `at` {self._of}", at, (2, 3))
+
+    def _geometry(self, parent: Array, child: Array) -> tuple[Array, Array, float]:
+        first, second = (parent, child) if self._ends is None else self._ends
+        if np.array_equal(first, second):
+            raise ModelError(f"The ends {self._of} coincide. A rod of no length is a Spherical joint.")
+        return first, second, float(np.linalg.norm(second - first))
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        rod = c.position - p.position
+        return [(rod @ rod - constant**2) / (2 * constant)]

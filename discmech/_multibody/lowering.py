@@ -1,0 +1,226 @@
+"""Lower a mechanism's parts to a model, in quaternions or in directors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array, Indices
+from .._compile.symbol import SX, column, symbols
+from .._compile.trace import capital
+from .._errors import ModelError
+from .._model.metric import FLOOR
+from .._model.model import Model, Piece, Report, Twin
+from .._model.terms import Function, own_values, traced
+from .elements import Constraint, Force, Potential
+from .forms import DIRECTORS, QUATERNIONS, Form, to_directors, to_quaternions
+from .frames import Frame
+from .grouping import Traced, grouped
+from .parts import Parts, Use
+from .rotations import cross
+
+#: A principal moment below this share of the largest counts as none.
+_THIN = 1e-13
+
+
+class Lowering:
+    """`model()` gives the mechanism in one form."""
+
+    def __init__(self, parts: Parts, form: Form, gravity: Array, shared: Mapping[str, Array]) -> None:
+        self._parts, self._form, self._gravity, self._shared = parts, form, gravity, shared
+        self._labels = parts.joint_labels()
+
+    def model(self) -> Model:
+        parts, form, n = self._parts, self._form, len(self._parts.bodies)
+
+        def body(q: Any, v: Any, mass: Any, inertia: Any, gravity: Any) -> Any:
+            return mass * (v[0, :3] @ v[0, :3] / 2 + gravity @ q[0, :3]) + form.kinetic(
+                q[0, 3:], v[0, 3:], inertia
+            )
+
+        def angular(q: Any, v: Any) -> Any:
+            return [[cross(axis, q[0, :3]), form.turn(q[0, 3:], axis)] for axis in np.eye(3)]
+
+        rigidity = self._each_body(lambda q, v: form.constraints(q[0, 3:]))
+        joints = [
+            replace(piece, independent=parts.plain[numbers], anchor=parts.outboard[numbers])
+            for piece, numbers in self._each_joint(lambda joint: joint._equations(), on_constraints=True)
+        ]
+        potentials, forces, constraints, accounts = self._elements()
+        bodies = self._each_body(
+            body, mass=parts.masses, inertia=parts.inertias, gravity=np.tile(self._gravity, (n, 1))
+        )
+        names = list(parts.body_names)
+        model = Model(
+            shape=(n * form.size,),
+            blocks=n,
+            size=form.size,
+            shared=sum(value.size for value in self._shared.values()),
+            lagrangian=[bodies, *potentials],
+            constraints=[
+                replace(rigidity, independent=np.ones(n, dtype=bool), anchor=np.arange(n), intrinsic=True),
+                *joints,
+                *constraints,
+            ],
+            forces=forces,
+            symmetries={
+                "linear": [self._each_body(lambda q, v: np.eye(form.size)[:3])],
+                "angular": [self._each_body(angular)],
+            },
+            coordinate=lambda block, i: f"the {'position' if i < 3 else 'rotation'} of body {names[block]!r}",
+            registers=3 * int(parts.first_angle[-1]),
+            latches=[
+                piece
+                for piece, _ in self._each_joint(
+                    lambda joint: joint._next_turns(), lambda j: j._angles, on_constraints=True
+                )
+            ],
+            weights=self._weights(),
+        )
+        if form is DIRECTORS:
+            return model
+        return replace(model, twin=self._twin, reports=self._reports(joints), notes=self._notes(accounts))
+
+    def _each_body(self, function: Function, **own: Array) -> Piece:
+        names, n = list(self._parts.body_names), len(self._parts.bodies)
+        result, _ = traced(function, "a body", "qv", (1, self._form.size), self._shared, own)
+        return Piece(
+            result, np.arange(n)[:, None], own_values(own, n), lambda k, row=None: f"body {names[k]!r}"
+        )
+
+    def _each_joint(
+        self, function: Function, wanted: Callable[[Any], Any] = bool, **options: Any
+    ) -> Iterator[tuple[Piece, Indices]]:
+        joints = enumerate(self._parts.joints)
+        uses = [Use(function, (), (k,), {}, self._labels[k], k) for k, joint in joints if wanted(joint)]
+        return grouped(self._parts, self._form, self._shared, uses, **options)
+
+    def _elements(self) -> tuple[list[Piece], list[Piece], list[Piece], list[str]]:
+        """The pieces of the potentials, forces and constraints, and the names of the elements that do work."""
+        parts = self._parts
+        pieces: list[list[tuple[Piece, Indices]]] = []
+        working: set[int] = set()
+        for kind, finish in ((Potential, _potential), (Force, _force), (Constraint, _constraint)):
+            uses = [use for use in parts.uses if isinstance(parts.elements[use.number], kind)]
+            pieces.append(list(grouped(parts, self._form, self._shared, uses, finish)))
+            for piece, numbers in pieces[-1]:
+                arguments = piece.function.sx_in()
+                if kind is Force or ca.depends_on(piece.function(*arguments), arguments[2]):
+                    working.update(numbers.tolist())
+        ledger = np.array(sorted(working))
+        potentials, forces, constraints = (
+            [replace(p, accounts=np.searchsorted(ledger, k)) if k[0] in working else p for p, k in group]
+            for group in pieces
+        )
+        return (
+            potentials,
+            forces,
+            constraints,
+            [name for name, k in parts.element_names.items() if k in working],
+        )
+
+    def _weights(self) -> tuple[Array, Array]:
+        """What has no mass or inertia borrows a weight, and the Jacobian gets a floor of it."""
+        parts = self._parts
+        arms = np.zeros(len(parts.bodies) + 1)
+        np.maximum.at(arms, parts.ends, (parts.anchors**2).sum(axis=2))
+        arms = np.where(arms > 0, arms, arms[:-1].max() or np.ptp(parts.centres[:-1]) ** 2 or 1.0)[:-1]
+        moments = np.linalg.eigvalsh(parts.inertias)
+        mass = np.where(parts.masses > 0, parts.masses, parts.masses.max() or 1.0)
+        inertia = np.where(moments[:, 2] > 0, moments.sum(axis=1), mass * arms) * self._form.weight
+        widths = [3, self._form.size - 3]
+        weight = np.repeat(np.column_stack([mass, inertia]), widths, axis=1)
+        lacking = np.column_stack([parts.masses == 0, moments[:, 0] <= _THIN * moments[:, 2]])
+        return weight, FLOOR * weight * np.repeat(lacking, widths, axis=1)
+
+    def _twin(self) -> Twin:
+        parts, twin = self._parts, Lowering(self._parts, DIRECTORS, self._gravity, self._shared)
+        mobility = np.linalg.pinv(parts.inertias, 1e-6, hermitian=True)
+        recent = np.zeros((len(parts.bodies), QUATERNIONS.size))
+        back = twin._each_body(to_quaternions, recent=recent, inertia=parts.inertias, mobility=mobility)
+        return Twin(twin.model(), self._each_body(to_directors), back)
+
+    def _reports(self, joints: list[Piece]) -> dict[tuple[str, str], list[Report]]:
+        def coordinates(function: Function) -> list[Report]:
+            return [
+                Report(piece, self._parts.first_coordinate[numbers, None] + np.arange(piece.width))
+                for piece, numbers in self._each_joint(function, lambda joint: joint._size)
+            ]
+
+        reactions = self._each_joint(lambda joint: [], finish=_reaction)
+        return {
+            ("joints", "position"): coordinates(lambda joint: joint.position),
+            ("joints", "velocity"): coordinates(lambda joint: joint.velocity),
+            ("joints", "reaction"): [
+                Report(piece, 6 * numbers[:, None] + np.arange(6), times)
+                for (piece, numbers), times in zip(reactions, joints, strict=True)
+            ],
+        }
+
+    def _notes(self, accounts: list[str]) -> dict[str, Any]:
+        parts = self._parts
+        return {
+            "bodies": {
+                "names": list(parts.body_names),
+                "masses": parts.masses.tolist(),
+                "inertias": parts.inertias.tolist(),
+                "shapes": [[shape._notes for shape in body.shapes] for body in parts.bodies],
+            },
+            "joints": {
+                "names": list(parts.joint_names),
+                "sizes": [joint._size for joint in parts.joints],
+                "bodies": parts.ends.tolist(),
+                "anchors": parts.anchors.tolist(),
+            },
+            "work": accounts,
+            "gravity": self._gravity.tolist(),
+        }
+
+
+def _of_positions(traced: Traced, kind: str) -> SX:
+    if ca.depends_on(traced.result, traced.v):
+        raise ModelError(f"{capital(traced.use.label)} is a {kind}, so it cannot depend on velocities.")
+    return traced.result
+
+
+def _potential(traced: Traced) -> SX:
+    if traced.result.numel() != 1:
+        raise ModelError(
+            f"{capital(traced.use.label)} must return one number, but it returns {traced.result.numel()}."
+        )
+    return -_of_positions(traced, "potential")
+
+
+def _constraint(traced: Traced) -> SX:
+    if not traced.result.numel():
+        raise ModelError(f"{capital(traced.use.label)} returns no equations.")
+    return _of_positions(traced, "constraint")
+
+
+def _force(traced: Traced) -> SX:
+    """The generalized force that has the same virtual power as the loads."""
+    rates = column(
+        [[(b.velocity, b.angular_velocity) for b in traced.bodies], [j.velocity for j in traced.joints]]
+    )
+    if traced.result.numel() != rates.numel():
+        raise ModelError(
+            f"{capital(traced.use.label)} must return a force and a torque for each body and an effort for each "
+            f"joint coordinate: {rates.numel()} numbers, not {traced.result.numel()}."
+        )
+    return ca.jacobian(rates, traced.v).T @ traced.result
+
+
+def _reaction(traced: Traced) -> SX:
+    """The matrix, by rows, from a joint's multipliers to its force and torque on the child."""
+    joint, twist = traced.joints[0], ca.SX.sym("twist", 6)
+    shift, turn = symbols(twist, (2, 3))
+    child = joint._child
+    moved = Frame(
+        child.position + shift, child.rotation + cross(turn, child.rotation), child._spin, child._rate
+    )
+    equations = column(joint._kind._equations(joint._parent, moved, joint._constant))
+    return ca.vec(-ca.substitute(ca.jacobian(equations, twist), twist, ca.SX.zeros(6)))

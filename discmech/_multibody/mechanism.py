@@ -1,0 +1,91 @@
+"""`Mechanism`: bodies, joints and forces."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._checks import Array
+from .._compile.native import compiling
+from .._errors import ModelError
+from .._model.problem import Problem
+from .._model.system import System
+from .._model.terms import checked_parameters
+from .assembly import Assembly
+from .body import Body
+from .elements import Constraint, Element, Force, Potential
+from .forms import QUATERNIONS
+from .joints import Joint
+from .lowering import Lowering
+from .parts import Parts
+
+
+class Mechanism:
+    """Rigid bodies with the joints, forces and further constraints between them. A body with no joint is free.
+
+    Joints may form loops, and may be redundant. `parameters` are shared by the functions of the forces and
+    constraints, and `problem` can change their values without compiling again.
+    """
+
+    def __init__(
+        self,
+        bodies: Sequence[Body],
+        joints: Sequence[Joint] = (),
+        *,
+        forces: Sequence[Potential | Force] = (),
+        constraints: Sequence[Constraint] = (),
+        gravity: ArrayLike = (0.0, 0.0, -9.81),
+        parameters: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        bodies = _checks.items("bodies", bodies, Body, "dm.Body")
+        if not bodies:
+            raise ModelError("A mechanism needs at least one body.")
+        elements: tuple[Element, ...] = (
+            *_checks.items("forces", forces, (Potential, Force), "dm.forces"),
+            *_checks.items("constraints", constraints, Constraint, "dm.constraints"),
+        )
+        self._parts = parts = Parts(bodies, _checks.items("joints", joints, Joint, "dm.joints"), elements)
+        shared = checked_parameters(parameters)
+        with compiling():
+            model = Lowering(parts, QUATERNIONS, _checks.array("gravity", gravity, (3,)), shared).model()
+        self._system = System._of(model, shared, np.tile([0.0, 1.0, 0.0], parts.first_angle[-1]))
+
+    def problem(
+        self,
+        *,
+        t_end: float,
+        t0: float = 0.0,
+        joint_positions: Mapping[str, ArrayLike] | None = None,
+        joint_velocities: Mapping[str, ArrayLike] | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        project: bool = False,
+    ) -> Problem:
+        """The problem that starts as assembled, or with the given joints moved or moving.
+
+        Other joints keep their positions and rates, unless a loop or a constraint needs them to follow.
+        Body velocities that the joints do not allow are an error, unless `project` is set.
+        """
+        system = self._system._with(parameters)
+        assembly = Assembly(self._parts, system, _checks.number("t0", t0))
+        assembly.move(
+            self._targets("joint_positions", joint_positions),
+            self._targets("joint_velocities", joint_velocities),
+            project=project,
+        )
+        system = System._of(system._model, system.parameters, assembly.registers)
+        return Problem(system, q0=assembly.q.ravel(), v0=assembly.v.ravel(), t0=t0, t_end=t_end)
+
+    def _targets(self, argument: str, given: Mapping[str, ArrayLike] | None) -> dict[int, Array]:
+        if given is not None and not isinstance(given, Mapping):
+            raise ModelError(f"{argument} must be a dict of joint names and values, but it is {given!r:.60}.")
+        targets = {}
+        for name, value in (given or {}).items():
+            joint = self._parts.joint(name, argument)
+            targets[joint] = _checks.array(f"{argument}[{name!r}]", value, (self._parts.joints[joint]._size,))
+        return targets
+
+    def __repr__(self) -> str:
+        return f"<Mechanism: {len(self._parts.bodies)} bodies, {len(self._parts.joints)} joints>"

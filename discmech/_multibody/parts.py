@@ -1,0 +1,139 @@
+"""A mechanism's parts, checked, named and numbered, with their data in arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._checks import Array, Indices
+from .._errors import ModelError, unknown
+from .._model.terms import Function
+from . import rotations
+from .body import GROUND, Body
+from .elements import Constraint, Element
+from .joints import Joint
+from .topology import Topology
+
+
+@dataclass(frozen=True)
+class Use:
+    """A function of some bodies and joints, given by number. The ground is the body -1."""
+
+    function: Function
+    bodies: tuple[int, ...]
+    joints: tuple[int, ...]
+    parameters: Mapping[str, Array]
+    label: str
+    #: Its number among the joints, or else among the elements.
+    number: int
+
+
+def _names(kind: str, given: Sequence[str | None], defaults: Sequence[str]) -> dict[str, int]:
+    """The number of each name. A part without one takes its default, made unique."""
+    taken: set[str] = set()
+    for name in filter(None, given):
+        if name in taken:
+            raise ModelError(f"Two {kind} have the name {name!r}.")
+        taken.add(name)
+    numbers: dict[str, int] = {}
+    copies: dict[str, int] = {}
+    for number, (name, default) in enumerate(zip(given, defaults, strict=True)):
+        while name is None or (name in taken and given[number] is None):
+            copies[default] = copies.get(default, 0) + 1
+            name = default if copies[default] == 1 else f"{default} {copies[default]}"
+        taken.add(name)
+        numbers[name] = number
+    return numbers
+
+
+class Parts:
+    """Arrays over the bodies have one more row at the end, for the ground."""
+
+    def __init__(self, bodies: Sequence[Body], joints: Sequence[Joint], elements: Sequence[Element]) -> None:
+        self.bodies, self.joints, self.elements = bodies, joints, elements
+        self.body_names = _names("bodies", *[[body.name for body in bodies]] * 2)
+        self.joint_names = _names(
+            "joints", [j.name for j in joints], [f"{j.parent}-{j.child}" for j in joints]
+        )
+        kinds = [f"{type(e).__name__} {'-'.join(e.bodies + e.joints)}" for e in elements]
+        self.element_names = _names("forces or constraints", [e.name for e in elements], kinds)
+
+        self.masses = np.array([body.mass for body in bodies])
+        self.inertias = np.array([body.inertia for body in bodies])
+        self.centres = np.array([*(body.position for body in bodies), np.zeros(3)])
+        self.quaternions = np.array([*(body.quaternion for body in bodies), rotations.IDENTITY])
+        self.rotations = np.moveaxis(rotations.matrix(self.quaternions.T), -1, 0)
+
+        self.ends: Indices = np.array(
+            [
+                [self.body(end, f"joint {name!r}") for end in (joint.parent, joint.child)]
+                for name, joint in zip(self.joint_names, joints, strict=True)
+            ],
+            dtype=np.int64,
+        ).reshape(-1, 2)
+        geometry = [
+            joint._geometry(*self.centres[ends]) for joint, ends in zip(joints, self.ends, strict=True)
+        ]
+        #: As assembled: the origins of each joint's two frames, their axes, and the joint's constant.
+        self.origins = np.array([g[:2] for g in geometry]).reshape(-1, 2, 3)
+        self.axes = np.array([joint._axes for joint in joints]).reshape(-1, 3, 3)
+        self.constants = np.array([g[2] for g in geometry])
+        #: The same in the axes of each of its two bodies, from their centres.
+        self.anchors = np.einsum(
+            "jeki,jek->jei", self.rotations[self.ends], self.origins - self.centres[self.ends]
+        )
+        self.bases = np.einsum("jeki,jkl->jeil", self.rotations[self.ends], self.axes)
+        #: Where each joint's coordinates, and its angles, start among those of all joints.
+        self.first_coordinate = np.cumsum([0, *(joint._size for joint in joints)])
+        self.first_angle = np.cumsum([0, *(joint._angles for joint in joints)])
+
+        self.uses = [self._use(name, number) for name, number in self.element_names.items()]
+        self.constraints = [use for use in self.uses if isinstance(elements[use.number], Constraint)]
+        edges = [(int(a), int(b)) for a, b in self.ends]
+        self.topology = Topology(len(bodies), edges)
+        # A constraint on joints ties up those joints. One on bodies may tie them to anything.
+        ties = [edges[joint] for use in self.constraints for joint in use.joints]
+        ties += [(-1, body) for use in self.constraints for body in use.bodies if body >= 0]
+        tied = Topology(len(bodies), edges + ties).closer[: len(joints)] if ties else self.topology.closer
+        #: Whether each joint is in no loop and no constraint, so that it alone decides its coordinates.
+        self.plain = np.array([closer is None for closer in tied], dtype=bool)
+        self.outboard = np.zeros(len(joints), dtype=np.int64)
+        for body, joint in enumerate(self.topology.inboard):
+            if joint is not None:
+                self.outboard[joint] = body
+
+    def body(self, name: str, user: str) -> int:
+        if name != GROUND and name not in self.body_names:
+            raise ModelError(f"In {user}: {unknown('body', name, [GROUND, *self.body_names])}")
+        return self.body_names.get(name, -1)
+
+    def joint(self, name: str, user: str) -> int:
+        """The number of a joint that has coordinates."""
+        if name not in self.joint_names:
+            raise ModelError(f"In {user}: {unknown('joint', name, self.joint_names)}")
+        joint = self.joints[self.joint_names[name]]
+        if not joint._size:
+            raise ModelError(
+                f"In {user}: joint {name!r} is a {type(joint).__name__}, which has no coordinates."
+            )
+        return self.joint_names[name]
+
+    def joint_labels(self) -> list[str]:
+        names = list(self.joint_names)
+        return [
+            f"joint {name!r}"
+            + ("" if closer in (None, number) else f" (in the loop that joint {names[closer or 0]!r} closes)")
+            for number, (name, closer) in enumerate(zip(names, self.topology.closer, strict=True))
+        ]
+
+    def _use(self, name: str, number: int) -> Use:
+        element = self.elements[number]
+        label = f"the {'constraint' if isinstance(element, Constraint) else 'force'} {name!r}"
+        bodies = tuple(self.body(body, label) for body in element.bodies)
+        joints = tuple(self.joint(joint, label) for joint in element.joints)
+        if not joints and max(bodies) < 0:
+            raise ModelError(f"Only the ground is named in {label}, and it does not move.")
+        function, parameters = element._resolve(lambda body: self.centres[self.body(body, label)])
+        return Use(function, bodies, joints, parameters, label, number)
