@@ -45,9 +45,7 @@ def main():
     print("One step of the double spherical pendulum")
     peer = mujoco_step_seconds(2, "Euler", H, 20_000)
     print(f"  MuJoCo's Euler on a two-link chain: {peer * 1e6:.2f} µs")
-    costs = {
-        method: step_seconds(pendulum, method, H, 200_000) for method in ("del", "energy-momentum", "rk4")
-    }
+    costs = {method: step_seconds(pendulum, method, H, 200_000) for method in ("del", "energy-momentum", "rk4")}
     for method, cost in costs.items():
         print(f"  {method}: {cost * 1e6:.2f} µs")
     verdict("del over MuJoCo's Euler", costs["del"] / peer, at_most=1 / 3)

@@ -45,6 +45,4 @@ def slope_guide(ax, x, y, slope):
     ax.loglog(x, heights, color=GREY, linestyle=":", linewidth=1)
     middle = np.sqrt(x.prod()), np.sqrt(heights.prod())
     side = {"xytext": (5, -5), "ha": "left"} if slope > 0 else {"xytext": (-5, -5), "ha": "right"}
-    ax.annotate(
-        f"slope {slope}".replace("-", "−"), middle, textcoords="offset points", va="top", color=GREY, **side
-    )
+    ax.annotate(f"slope {slope}".replace("-", "−"), middle, textcoords="offset points", va="top", color=GREY, **side)

@@ -22,10 +22,7 @@ def compute(problem):
     variational = {h: dm.integrate(problem, "del", h=h, q1=standard.q[round(h / 1e-4)]) for h in thesis.STEPS}
 
     def position_errors(runs):
-        return [
-            thesis.error(thesis.samples(run, run.q), thesis.samples(standard, standard.q))
-            for run in runs.values()
-        ]
+        return [thesis.error(thesis.samples(run, run.q), thesis.samples(standard, standard.q)) for run in runs.values()]
 
     energy, momentum, runs = standard.energy[0], standard.momentum["Lz"][0], variational.values()
     return (
@@ -89,8 +86,7 @@ def main():
     }
     for method, printed in PRINTED_SECONDS.items():
         print(
-            f"{method} seconds: "
-            + ", ".join(f"{a:.2g} ({b})" for a, b in zip(seconds[method], printed, strict=True))
+            f"{method} seconds: " + ", ".join(f"{a:.2g} ({b})" for a, b in zip(seconds[method], printed, strict=True))
         )
     thesis.draw_costs("2.07-pendulum-cost", seconds, PRINTED_SECONDS)
     for name, quantity, label in [

@@ -32,9 +32,7 @@ def compute(problem):
     return runs, {
         "quaternion": [thesis.error(thesis.samples(run, run.q), standard) for run in runs.values()],
         "energy": [thesis.error(thesis.sampled_energy(problem.system, run), energy) for run in runs.values()],
-        "momentum": [
-            thesis.error(thesis.samples(run, momentum(run)), momentum(fine)[0]) for run in runs.values()
-        ],
+        "momentum": [thesis.error(thesis.samples(run, momentum(run)), momentum(fine)[0]) for run in runs.values()],
     }
 
 
@@ -44,10 +42,7 @@ def main():
     thesis.report("Table 2.1, errors of the rigid body", table, PRINTED)
 
     seconds = [thesis.cost(problem, "del", h, run.q[1]) for h, run in runs.items()]
-    print(
-        "seconds: "
-        + ", ".join(f"{a:.2g} ({b})" for a, b in zip(seconds, PRINTED_SECONDS["del"], strict=True))
-    )
+    print("seconds: " + ", ".join(f"{a:.2g} ({b})" for a, b in zip(seconds, PRINTED_SECONDS["del"], strict=True)))
     thesis.draw_costs("2.02-rigid-body-cost", {"del": seconds}, PRINTED_SECONDS)
     for name, column, label in [
         ("2.03-rigid-body-quaternion-error", "quaternion", "quaternion error"),
@@ -57,9 +52,7 @@ def main():
         thesis.draw_errors(name, label, {"del": (table[column], PRINTED[column])})
 
     figure, ax = plt.subplots(figsize=(7.0, 3.0))
-    ax.plot(
-        runs[1e-4].t[::100], runs[1e-4].q[::100, 2], color=GREY, linewidth=0.9, label="del, $h$ = 0.0001 s"
-    )
+    ax.plot(runs[1e-4].t[::100], runs[1e-4].q[::100, 2], color=GREY, linewidth=0.9, label="del, $h$ = 0.0001 s")
     ax.plot(
         runs[1e-1].t,
         runs[1e-1].q[:, 2],

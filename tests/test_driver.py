@@ -44,16 +44,15 @@ def test_only_the_last_step_is_shorter(method, sign):
     assert_close(sign * run.t, [0, 0.3, 0.6, 0.9, 1], 2e-16)
     assert run.stats.steps == 4
     last = dm.integrate(problem.replace(q0=run.q[3], v0=run.v[3], t_end=sign * 0.1), method, h=0.1)
-    assert_close(run.q[-1], last.q[-1], 1e-12 if method == "dop853" else 1e-15)
+    # Between its own steps, which are long here, dop853 interpolates without error control.
+    assert_close(run.q[-1], last.q[-1], 5e-11 if method == "dop853" else 1e-15)
 
 
 @pytest.mark.parametrize("method", CONSTRAINED)
 def test_output_changes_no_bit(method):
     options = {"h": 0.01, "t_end": 1.005}
     every = dm.integrate(double_pendulum(), method, **options)
-    sparse = dm.integrate(
-        double_pendulum(), method, save_every=7, observe={"x": lambda q, v: q[0]}, **options
-    )
+    sparse = dm.integrate(double_pendulum(), method, save_every=7, observe={"x": lambda q, v: q[0]}, **options)
     rows = [*range(0, 101, 7), 101]
     assert_same_bits(every, rows, sparse)
     assert sparse.stats.newton_iterations == every.stats.newton_iterations or method == "shake"
@@ -68,19 +67,23 @@ def test_observed_functions_may_be_traceable_or_not():
         "plain": lambda q, v, t: math.sin(q[0]) * t,
     }
     run = dm.integrate(pendulum(), h=0.1, observe=observe)
-    assert_close(
-        run.observed["traced"], 9.81 * run.q[:, :, None] * run.v[:, None] + run.t[:, None, None], 1e-14
-    )
+    assert_close(run.observed["traced"], 9.81 * run.q[:, :, None] * run.v[:, None] + run.t[:, None, None], 1e-14)
     assert_close(run.observed["plain"], np.sin(run.q[:, 0]) * run.t, 2e-16)
     bare = dm.integrate(pendulum(), h=0.1, observe=observe, save_states=False)
     assert np.array_equal(bare.observed["plain"], run.observed["plain"])
+
+
+def test_an_observer_with_a_memory_is_called_every_time():
+    random = np.random.default_rng(0)
+    run = dm.integrate(pendulum(), h=0.1, observe={"noisy": lambda q, v: q[0] + random.normal()})
+    assert np.std(run.observed["noisy"] - run.q[:, 0]) > 0.3
 
 
 def test_an_observer_that_raises_loses_nothing():
     with pytest.raises(dm.ModelError, match="'root' raised ValueError") as caught:
         dm.integrate(pendulum(), h=0.01, observe={"root": lambda q, v: math.sqrt(q[0])})
     run = caught.value.trajectory
-    assert len(run.t) > 1
+    assert len(run.t) == np.argmax(dm.integrate(pendulum(), h=0.01).q[:, 0] < 0)
     assert_same_bits(dm.integrate(pendulum(), h=0.01), slice(len(run.t)), run)
 
 
@@ -113,6 +116,10 @@ def test_a_saved_run_resumes_bit_for_bit(method, pause, tmp_path):
         ({"q1": [1, 0, 0]}, "cannot go with resume"),
         ({"resume": "run.npz"}, "must be a trajectory"),
         ({"problem": pendulum(parameters={"g": 9.8})}, "other parameter values"),
+        (
+            {"method": dm.methods.Variational(lambda L, a, b, h: h * L(a, (b - a) / h), name="del")},
+            "another method",
+        ),
         ({"problem": kepler()}, "another system"),
     ],
 )
@@ -124,9 +131,7 @@ def test_resuming_something_else_is_refused(changes, message):
 
 @pytest.mark.parametrize("every", [1, 5])
 def test_a_step_longer_than_the_rod_fails_and_keeps_the_run(every):
-    system = dm.System(
-        2, lambda q, v: v @ v / 2, constraints=lambda q: q @ q - 1, forces=lambda q, v: [-q[1], q[0]]
-    )
+    system = dm.System(2, lambda q, v: v @ v / 2, constraints=lambda q: q @ q - 1, forces=lambda q, v: [-q[1], q[0]])
     problem = dm.Problem(system, q0=[1, 0], v0=[0, 8.02], t_end=5)
     with pytest.raises(dm.StepError, match=r"t = 2\b.*constraint.*Reduce h") as caught:
         dm.integrate(problem, h=0.1, save_every=every)
@@ -146,9 +151,7 @@ def test_a_potential_that_stops_being_finite_is_named(method, every, potential):
         dm.Term(lambda q, v: -1e-9 * potential(q[0, 0]), [[0], [1]], name="well"),
     ]
     problem = dm.Problem(dm.System((2, 1), terms), q0=[1, 0.523], v0=[0, -1], t_end=1)
-    with pytest.raises(
-        dm.StepError, match=r"'well' \(instance 1, on block 1\) is not finite|step shrank"
-    ) as caught:
+    with pytest.raises(dm.StepError, match=r"'well' \(instance 1, on block 1\) is not finite|step shrank") as caught:
         dm.integrate(problem, method, h=0.01, save_every=every)
     run = caught.value.trajectory
     assert_close([run.t[-1], caught.value.time], 0.52, 1e-15)

@@ -32,9 +32,7 @@ def molecules(draw, varying_mass=False):
     potentials = {pair: (draw(st.sampled_from(POTENTIALS)), random.uniform(1, 5)) for pair in pairs}
     links = draw(st.dictionaries(st.sampled_from(pairs), st.sampled_from(LINKS), min_size=1, max_size=3))
     masses = random.uniform(0.3, 4, n)
-    q0 = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])[:n] / 2 + random.uniform(
-        -0.2, 0.2, (n, 3)
-    )
+    q0 = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])[:n] / 2 + random.uniform(-0.2, 0.2, (n, 3))
 
     def squared(q, i, j):
         return (q[i] - q[j]) @ (q[i] - q[j])
@@ -57,9 +55,7 @@ def surfaces(draw):
     shape = lambda q: q @ q + 0.3 * np.sin(C[0] @ q)
     system = dm.System(
         n,
-        lambda q, v: (
-            masses @ v**2 / 2 + (np.cos(A @ q) @ v) ** 2 / 4 + np.sin(B @ q) @ v - np.sum(np.cosh(C @ q))
-        ),
+        lambda q, v: masses @ v**2 / 2 + (np.cos(A @ q) @ v) ** 2 / 4 + np.sin(B @ q) @ v - np.sum(np.cosh(C @ q)),
         constraints=(lambda q: shape(q) - shape(q0)) if draw(st.booleans()) else None,
     )
     return dm.Problem(system, q0=q0, v0=random.normal(size=n) / 2, t_end=2.0, project=True)
@@ -127,9 +123,7 @@ def natural(seed):
 def test_del_with_forces_equals_the_dense_two_step_form(seed):
     lagrangian, pieces, start = natural(seed)
     F = lambda q, v: np.roll(q, 1) - 0.3 * v * (v @ v)
-    run = dm.integrate(
-        dm.Problem(dm.System(5, lagrangian, constraints=pieces[2], forces=F), **start), h=0.025
-    )
+    run = dm.integrate(dm.Problem(dm.System(5, lagrangian, constraints=pieces[2], forces=F), **start), h=0.025)
     assert_close(run.q, dense.midpoint_del(*pieces, F, *run.q[:2], 0.025, 20), 1e-13)
 
 

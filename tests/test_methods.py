@@ -67,9 +67,7 @@ def test_order_of_momenta_and_multipliers(method):
     exact, order = dm.integrate(problem, "dop853", h=0.1), dm.methods.get(method).order
     runs = [dm.integrate(problem, method, h=0.01 / k, save_every=10 * k) for k in (1, 2, 4)]
     for name in ("q", "p", "multipliers"):
-        assert_close(
-            slopes([abs(getattr(run, name) - getattr(exact, name)).max() for run in runs]), order, 0.15
-        )
+        assert_close(slopes([abs(getattr(run, name) - getattr(exact, name)).max() for run in runs]), order, 0.15)
 
 
 def test_dop853_reaches_the_position_of_a_taylor_method():
@@ -83,9 +81,7 @@ def test_dop853_reaches_the_position_of_a_taylor_method():
 
 @pytest.mark.parametrize("method", ALL)
 def test_nothing_assumes_unit_mass(method):
-    run = dm.integrate(
-        dm.Problem(dm.System(1, lambda q, v: 5 * v[0] ** 2), q0=[0], v0=[0.1], t_end=1), method, h=0.1
-    )
+    run = dm.integrate(dm.Problem(dm.System(1, lambda q, v: 5 * v[0] ** 2), q0=[0], v0=[0.1], t_end=1), method, h=0.1)
     assert_close([run.q[-1], run.p[-1]], [[0.1], [1.0]], 3e-16)
 
 
@@ -103,9 +99,7 @@ def test_one_step_of_each_explicit_method():
 
 
 def test_shake_has_rattles_positions_and_central_differences():
-    shake, rattle = (
-        dm.integrate(double_pendulum(), method, h=0.05, t_end=3) for method in ("shake", "rattle")
-    )
+    shake, rattle = (dm.integrate(double_pendulum(), method, h=0.05, t_end=3) for method in ("shake", "rattle"))
     assert np.array_equal(shake.q, rattle.q)
     assert_close(shake.v[1:-1], (shake.q[2:] - shake.q[:-2]) / 0.1, 5e-14)
     assert_close(shake.v[0], double_pendulum().v0, 1e-14)
@@ -144,12 +138,7 @@ def test_a_charge_gyrates_symmetrically_but_not_reversibly(method):
     assert_close(np.linalg.norm(run.q - [1.5, 0], axis=1), 0.5, 1e-6)
     back = dm.integrate(problem.replace(q0=run.q[-1], v0=run.v[-1], t0=1.0, t_end=0.0), method, h=1e-3)
     assert_close(back.q[-1], [1, 0], 1e-15)
-    assert (
-        np.linalg.norm(
-            dm.integrate(problem.replace(q0=run.q[-1], v0=-run.v[-1]), method, h=1e-3).q[-1] - [1, 0]
-        )
-        > 1
-    )
+    assert np.linalg.norm(dm.integrate(problem.replace(q0=run.q[-1], v0=-run.v[-1]), method, h=1e-3).q[-1] - [1, 0]) > 1
 
 
 @pytest.mark.parametrize("method", ["del", "verlet", "rk4"])
@@ -173,9 +162,7 @@ def test_newton_stops_soon_at_any_scale(method, mass, length):
 
 
 def test_a_pendulum_swings_by_a_hair_about_the_origin():
-    system = dm.System(
-        2, lambda q, v: v @ v / 2 - q[1], constraints=lambda q: q[0] ** 2 + (q[1] - 1) ** 2 - 1
-    )
+    system = dm.System(2, lambda q, v: v @ v / 2 - q[1], constraints=lambda q: q[0] ** 2 + (q[1] - 1) ** 2 - 1)
     run = dm.integrate(dm.Problem(system, q0=[0, 0], v0=[1e-6, 0], t_end=10), h=1e-3)
     assert_close(run.q[:, 0] * 1e6, np.sin(run.t), 1e-6)
 
@@ -203,9 +190,7 @@ def test_energy_momentum_warns_of_a_term_that_loses_momentum():
 
 
 def test_energy_momentum_merges_kinetic_terms_that_overlap():
-    own = dm.Term(
-        lambda q, v, m: m * v[0, 0] ** 2 + np.cos(q[0, 0]), [[0], [1], [2]], parameters={"m": [3, 2, 1]}
-    )
+    own = dm.Term(lambda q, v, m: m * v[0, 0] ** 2 + np.cos(q[0, 0]), [[0], [1], [2]], parameters={"m": [3, 2, 1]})
     shared = dm.Term(lambda q, v: v[0, 0] * v[1, 0] * np.cos(q[0, 0] - q[1, 0]), [[0, 1], [1, 2]])
     problem = dm.Problem(dm.System((3, 1), [own, shared]), q0=[1, 2, 0], t_end=3)
     run = dm.integrate(problem, "energy-momentum", h=0.01)
@@ -222,9 +207,7 @@ def test_a_users_midpoint_rule_is_del():
 
 def test_the_rectangle_rule_is_symplectic_euler():
     mine = Variational(lambda L, q0, q1, h: h * L(q0, (q1 - q0) / h))
-    assert_close(
-        dm.integrate(kepler(), mine, h=0.01).q, dm.integrate(kepler(), "semi-implicit-euler", h=0.01).q, 1e-13
-    )
+    assert_close(dm.integrate(kepler(), mine, h=0.01).q, dm.integrate(kepler(), "semi-implicit-euler", h=0.01).q, 1e-13)
 
 
 def two_springs(as_terms):
@@ -234,9 +217,7 @@ def two_springs(as_terms):
         dm.Term(lambda q, v: 2 * v[0, 0] ** 2 - q[0, 0] ** 2, [[1]]),
     ]
     forces = lambda q, v, t: np.sin(t) - 0.1 * v
-    system = dm.System(
-        (2, 1), terms if as_terms else L, forces=[dm.Term(forces, [[0], [1]])] if as_terms else forces
-    )
+    system = dm.System((2, 1), terms if as_terms else L, forces=[dm.Term(forces, [[0], [1]])] if as_terms else forces)
     return dm.Problem(system, q0=[1, 0.5], v0=[0, 1], t_end=1)
 
 
@@ -276,9 +257,7 @@ def test_a_stepper_is_run_as_written():
         q += h * np.linalg.solve(system.at(q, 0 * q, t).mass_matrix, p)
         return q, p + h / 2 * system.at(q, 0 * q, t + h).dL_dq
 
-    mine, verlet = (
-        dm.integrate(kepler(), m, h=0.03, t_end=1, save_every=7) for m in (Stepper(leapfrog), "verlet")
-    )
+    mine, verlet = (dm.integrate(kepler(), m, h=0.03, t_end=1, save_every=7) for m in (Stepper(leapfrog), "verlet"))
     for name in ("t", "q", "v", "p", "energy"):
         assert_close(getattr(mine, name), getattr(verlet, name), 1e-14)
 
@@ -329,3 +308,47 @@ def test_a_method_that_does_not_apply_says_why(message):
     problem, method = REFUSED[message]
     with pytest.raises(dm.ModelError, match=message):
         dm.integrate(problem(), method, h=0.01)
+
+
+def test_a_heavy_body_far_away_hides_nothing():
+    system = dm.System(3, lambda q, v: 6e24 * v[0] ** 2 + v[1:] @ v[1:], constraints=lambda q: q[1:] @ q[1:] - 1)
+    problem = dm.Problem(system, q0=[6.4e6, 1, 0], v0=[1, 0, 3], t_end=5)
+    assert dm.integrate(problem, h=0.1).constraint_error.max() < 1e-9
+    with pytest.raises(dm.StepError):
+        dm.integrate(problem.replace(v0=[1, 0, 15]), h=0.1)
+
+
+@pytest.mark.parametrize("method", ["del", "energy-momentum"])
+def test_every_step_of_a_stiff_hertz_contact_is_solved(method):
+    system = dm.System(1, lambda q, v: v @ v / 2 - q[0] - np.where(q[0] < 0, 1e3 * (-q[0]) ** 1.5, 0))
+    for height in np.linspace(0.5, 1.5, 20):
+        run = dm.integrate(dm.Problem(system, q0=[height], t_end=50), method, h=0.01)
+        assert run.q.min() > -0.1
+        assert method == "del" or spread(run.energy) < 1e-13
+
+
+@pytest.mark.parametrize("method", ["shake", "energy-momentum"])
+def test_a_last_step_of_almost_nothing_changes_almost_nothing(method):
+    whole, longer = (dm.integrate(double_pendulum(), method, h=0.01, t_end=t) for t in (1, 1 + 1e-14))
+    assert len(longer.t) == len(whole.t) + 1
+    assert_close(longer.energy[-1], whole.energy[-1], 1e-4 if method == "shake" else 1e-12)
+    assert_close(longer.v[-1], whole.v[-1], 2e-3 if method == "shake" else 1e-9)
+
+
+def test_a_rule_is_checked_at_rest_and_at_any_time_scale():
+    system = dm.System(1, lambda q, v, k: (v @ v - k * q @ q) / 2, parameters={"k": 1e10})
+    problem = dm.Problem(system, q0=[1], t_end=1e-4)
+    exact = lambda L, a, b, h: 1e5 * ((a @ a + b @ b) * np.cos(1e5 * h) - 2 * a @ b) / (2 * np.sin(1e5 * h))
+    run = dm.integrate(problem, Variational(exact), h=1e-5)
+    assert_close(run.q[:, 0], np.cos(1e5 * run.t), 1e-14)
+    with pytest.raises(dm.ModelError, match="must approach"):
+        dm.integrate(problem, Variational(lambda L, a, b, h: (b - a) @ (b - a) / h - h * 5e9 * a @ a), h=1e-6)
+
+
+def test_dop853_follows_tiny_motions_and_gives_up_on_dry_friction():
+    run = dm.integrate(dm.Problem(dm.System(1, lambda q, v: v @ v - q @ q), q0=[1e-15], t_end=30), "dop853", h=1)
+    assert_close(1e15 * run.q[:, 0], np.cos(run.t), 3e-11)
+    sliding = dm.System(1, lambda q, v: v @ v / 2, forces=lambda q, v: -np.sign(v))
+    with pytest.raises(dm.StepError, match="stuck at t = 1") as caught:
+        dm.integrate(dm.Problem(sliding, q0=[0], v0=[1], t_end=2), "dop853", h=0.3)
+    assert len(caught.value.trajectory.t) == 4

@@ -17,7 +17,7 @@ from discmech._solve.ordering import minimum_degree
 
 def solver(memory, x, elements):
     ones = memory.constant(np.ones((len(x), x.width)))
-    return Newton(memory, Unknowns(x, ones, ones), [], elements, memory.field())
+    return Newton(memory, Unknowns(x, ones, ones), [], elements, memory.field(1, 2))
 
 
 @given(st.integers(2, 25), st.sampled_from([1, 3, 14]), st.integers(0, 12), st.integers(0, 999))
@@ -33,9 +33,7 @@ def test_one_newton_step_solves_a_random_sparse_system(blocks, size, loops, seed
     x = memory.field(blocks, size)
     pair, values = x[edges], memory.constant(couplings.reshape(len(edges), -1))
     matrix = values.x.reshape((2 * size, 2 * size)).T * ca.sparsify(ca.DM(mask.astype(float)))
-    newton = solver(
-        memory, x, [Element({x: 20 * x.x - memory.constant(b).x}), Element({pair: matrix @ pair.x})]
-    )
+    newton = solver(memory, x, [Element({x: 20 * x.x - memory.constant(b).x}), Element({pair: matrix @ pair.x})])
     jacobian = newton.jacobian
     Executable([jacobian.factor, newton.residual, jacobian.substitute])(w := memory.workspace())
 

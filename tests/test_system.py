@@ -46,7 +46,7 @@ def test_a_quaternion_obeys_eulers_equations_though_its_mass_matrix_is_singular(
     assert_close(state.acceleration, [-25 / 4, (2 - 3) * 3 * 4 / 2, 0, 0], 1e-14)
 
 
-@pytest.mark.parametrize("method", ["del", "energy-momentum", "rk4"])
+@pytest.mark.parametrize("method", ["del", "rattle"])
 def test_redundant_constraints_leave_the_motion_alone_and_share_the_load_by_least_norm(method):
     system = dm.System(
         3, lambda q, v: 1.7 * (0.5 * v @ v - 9.81 * q[2]), constraints=lambda q: [q @ q - 1, 3 * (q @ q) - 3]
@@ -58,6 +58,20 @@ def test_redundant_constraints_leave_the_motion_alone_and_share_the_load_by_leas
     assert_close(system.at(twice.q[-1], twice.v[-1]).multipliers, twice.multipliers[-1], 1e-13)
 
 
+@pytest.mark.parametrize("method", ["shake", "energy-momentum", "rk4"])
+def test_redundant_constraints_that_disagree_off_the_surface(method):
+    system = dm.System(
+        3,
+        lambda q, v: 1.7 * (0.5 * v @ v - 9.81 * q[2]),
+        constraints=lambda q: [q @ q - 1, 2 * np.sqrt(q @ q) - 2],
+    )
+    problem = pendulum().replace(system=system)
+    exact = dm.integrate(pendulum(), "dop853", h=0.1)
+    runs = [dm.integrate(problem, method, h=0.01 / k, save_every=10 * k) for k in (1, 2)]
+    errors = [abs(run.multipliers - exact.multipliers / 2).max() for run in runs]
+    assert_close(np.log2(errors[0] / errors[1]), dm.methods.get(method).order, 0.2)
+
+
 def beads(n):
     """Unequal masses on rods, with springs and a damper: as terms, and as one function."""
     masses, index = 1 + np.arange(n) % 3 * 0.7, np.arange(n)
@@ -67,9 +81,7 @@ def beads(n):
     terms = dm.System(
         lagrangian=[
             dm.Term(lambda q, v, m: m / 2 * (v[0] @ v[0]), index[:, None], parameters={"m": masses}),
-            dm.Term(
-                lambda q, v, k: -k * (np.linalg.norm(q[1] - q[0]) - 1.8) ** 2, np.c_[index[:-2], index[2:]]
-            ),
+            dm.Term(lambda q, v, k: -k * (np.linalg.norm(q[1] - q[0]) - 1.8) ** 2, np.c_[index[:-2], index[2:]]),
         ],
         constraints=[dm.Term(rod, np.c_[index[:-1], index[1:]], name="rods")],
         forces=[dm.Term(lambda q, v, c: c * (v[::-1] - v), [[0, n - 1]], parameters={"c": 0.3})],
@@ -78,8 +90,7 @@ def beads(n):
     )
     whole = dm.System(
         lagrangian=lambda q, v, k: (
-            masses @ np.sum(v**2, axis=1) / 2
-            - k * np.sum((np.linalg.norm(q[2:] - q[:-2], axis=1) - 1.8) ** 2)
+            masses @ np.sum(v**2, axis=1) / 2 - k * np.sum((np.linalg.norm(q[2:] - q[:-2], axis=1) - 1.8) ** 2)
         ),
         constraints=rod,
         forces=lambda q, v: np.outer(np.eye(n)[0] - np.eye(n)[-1], 0.3 * (v[-1] - v[0])),
@@ -193,9 +204,7 @@ def test_data_off_the_constraints_are_refused_or_projected(data, v0):
 
 
 def test_projection_keeps_the_centre_of_mass_and_the_momentum():
-    system = dm.System(
-        2, lambda q, v: v[0] ** 2 + 3 * v[1] ** 2, constraints=lambda q: (q[1] - q[0]) ** 2 - 1
-    )
+    system = dm.System(2, lambda q, v: v[0] ** 2 + 3 * v[1] ** 2, constraints=lambda q: (q[1] - q[0]) ** 2 - 1)
     problem = dm.Problem(system, q0=[0, 5], v0=[4, 0], t_end=1, project=True)
     assert_close([problem.q0, problem.v0], [[3, 4], [1, 1]], 2e-15)
 
@@ -208,8 +217,8 @@ def test_a_violated_term_is_named_with_its_instance():
 
 def test_a_relativistic_momentum_gives_its_velocity():
     system = dm.System(1, lambda q, v: -2 * np.sqrt(1 - v @ v) + 3 * q[0])
-    run = dm.integrate(dm.Problem(system, q0=[0], p0=[1], t_end=2), h=0.01)
-    p = 1 + 3 * run.t
+    run = dm.integrate(dm.Problem(system, q0=[0], p0=[5], t_end=2), h=0.01)
+    p = 5 + 3 * run.t
     assert_close(run.v[:, 0], p / np.hypot(2, p), 1e-15)
 
 
@@ -222,6 +231,8 @@ BAD = {
     "Did you mean 'mass'": lambda: dm.System(1, lambda q, v, mas: v @ v, parameters={"mass": 1}),
     "Unknown argument 'v'": lambda: dm.System(1, free, constraints=lambda q, v: v),
     r"one number, but it returns shape \(2,\)": lambda: dm.System(2, lambda q, v: v**2),
+    "returns a comparison": lambda: dm.System(2, free, constraints=lambda q: [q @ q == 1]),
+    r"takes \(v, q\)": lambda: dm.System(1, lambda v, q: v[0] ** 2),
     "return` missing": lambda: dm.System(2, lambda q, v: None),
     r"force function must return the shape of q": lambda: dm.System(2, free, forces=lambda q, v: [1, 2, 3]),
     "symmetry 'S' must return": lambda: dm.System(2, free, symmetries={"S": lambda q: 1.0}),
@@ -245,7 +256,7 @@ BAD = {
     "Even after projection, q0 violates constraint": lambda: dm.Problem(
         dm.System(2, free, constraints=lambda q: [q[0], q[0] - 1]), q0=[0, 0], t_end=1, project=True
     ),
-    r"mass matrix is singular.*q\[0\]": lambda: dm.integrate(
+    r"q\[0\]: the mass matrix is singular": lambda: dm.integrate(
         pendulum(q0=[0, 1, 0], v0=None, parameters={"m": 0}).replace(
             system=dm.System(3, lambda q, v, m: m * v @ v - q[0], parameters={"m": 1})
         ),

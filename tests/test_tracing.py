@@ -67,6 +67,8 @@ SMOOTH = [
     filled,
 ]
 KINKED = [
+    lambda q: [np.linalg.norm(q, 1), np.linalg.norm(q, np.inf), np.linalg.norm(q, 3), (q @ q).squeeze()],
+    lambda q: [np.sum(q > 0), (q > 0).astype(float) + (q > 1), q[0].sum()],
     lambda q: [abs(q), np.maximum(q, 0), np.minimum(0.1, q), np.clip(q, -0.5, 1), np.max(q), q.min()],
     lambda q: [np.where(q > 0, q**2, -q), np.where((q[0] > 0) & ~(q[1] >= 0) | (q[2] < 0), q[0], 7)],
     lambda q: [np.maximum(q, 0) ** 1.5, np.select([q < 0, q > 1], [q, 2 * q], 5.0), np.heaviside(q, 0.5)],
@@ -169,10 +171,11 @@ def onto_floats(q, v):
         (lambda q, v: v @ v * 1j, "not a real number"),
         (into_floats, "zeros_like"),
         (onto_floats, "zeros_like"),
+        (lambda q, v: v @ v - np.sum((q > 0) + (q > 1)), "adds two comparisons"),
+        (lambda q, v: v @ v - np.sum(q, where=q > 0), "where="),
+        (lambda q, v: v @ v - np.sort(q)[0], "NumPy's sort"),
     ],
 )
 def test_untraceable_code_is_refused_with_its_line_and_a_remedy(lagrangian, advice):
-    with pytest.raises(
-        dm.ModelError, match=rf"Lagrangian cannot be traced \(test_tracing.py, line \d+\).*{advice}"
-    ):
+    with pytest.raises(dm.ModelError, match=rf"Lagrangian cannot be traced \(test_tracing.py, line \d+\).*{advice}"):
         dm.System(2, lagrangian)

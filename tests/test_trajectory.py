@@ -15,9 +15,7 @@ ODD = 'a/b,"é" $x^$'
 
 @pytest.fixture(scope="module")
 def run():
-    return dm.integrate(
-        pendulum(), h=0.03, observe={ODD: lambda q, v: np.outer(q[:2], v), "t": lambda q, v: q[2]}
-    )
+    return dm.integrate(pendulum(), h=0.03, observe={ODD: lambda q, v: np.outer(q[:2], v), "t": lambda q, v: q[2]})
 
 
 @pytest.mark.parametrize("states", [True, False])

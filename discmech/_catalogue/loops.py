@@ -29,17 +29,13 @@ def double_four_bar(n: int = 2) -> Problem:
     and so on, on the hinges `pivot0` and so on, and `coupler0` joins the first two.
     """
     n = _checks.count("n", n)
-    turning = {"velocity": [0.5, 0, 0], "angular_velocity": [0, 0, -1]}
+    turning: dict[str, Any] = {"velocity": [0.5, 0, 0], "angular_velocity": [0, 0, -1]}
     bodies = [_rod(f"crank{k}", [k, 0, 0], [k, 1, 0], **turning) for k in range(n + 1)]
     bodies += [_rod(f"coupler{k}", [k, 1, 0], [k + 1, 1, 0], velocity=[1, 0, 0]) for k in range(n)]
-    hinges = [
-        joints.Revolute("ground", f"crank{k}", at=[k, 0, 0], axis=_Z, name=f"pivot{k}") for k in range(n + 1)
-    ]
+    hinges = [joints.Revolute("ground", f"crank{k}", at=[k, 0, 0], axis=_Z, name=f"pivot{k}") for k in range(n + 1)]
     for k in range(n):
         hinges.append(joints.Revolute(f"crank{k}", f"coupler{k}", at=[k, 1, 0], axis=_Z, name=f"left{k}"))
-        hinges.append(
-            joints.Revolute(f"coupler{k}", f"crank{k + 1}", at=[k + 1, 1, 0], axis=_Z, name=f"right{k}")
-        )
+        hinges.append(joints.Revolute(f"coupler{k}", f"crank{k + 1}", at=[k + 1, 1, 0], axis=_Z, name=f"right{k}"))
     return Mechanism(bodies, hinges, gravity=[0, -9.81, 0]).problem(t_end=10.0)
 
 
@@ -54,9 +50,7 @@ def bricard(width: float = 0.1) -> Problem:
     return Mechanism(
         [_rod(names[k + 1], points[k], points[k + 1], _checks.number("width", width)) for k in range(5)],
         [
-            joints.Revolute(
-                names[k], names[k + 1], at=points[k], axis=np.eye(3)[(k + 1) % 3], name=f"joint{k}"
-            )
+            joints.Revolute(names[k], names[k + 1], at=points[k], axis=np.eye(3)[(k + 1) % 3], name=f"joint{k}")
             for k in range(6)
         ],
         gravity=[0, -9.81, 0],
@@ -76,9 +70,7 @@ def andrews() -> Problem:
 
     beta, gamma, Phi = -0.06171389001427645, 0.45527981916307037, 0.22266839016588588
     delta, epsilon = 0.48736497954384256, 1.2305474445498212
-    origin, A, B, C = np.array(
-        [[0, 0, 0], [-0.06934, -0.00227, 0], [-0.03635, 0.03273, 0], [0.014, 0.072, 0]]
-    )
+    origin, A, B, C = np.array([[0, 0, 0], [-0.06934, -0.00227, 0], [-0.03635, 0.03273, 0], [0.014, 0.072, 0]])
     F, G, H = turned(beta, 0.007), A + turned(delta, 0.04), A + turned(epsilon, 0, -0.04)
     D, E = B + turned(gamma, 0.02, -0.018), F - turned(beta, 0.028)
     # Each body's joint, its parent, where they meet, its mass and moment, and its centre from there.
@@ -96,7 +88,7 @@ def andrews() -> Problem:
         bodies.append(Body(f"body{k}", mass, [moment / 2, moment / 2, moment], at + centre))
         hinges.append(joints.Revolute(parent, f"body{k}", at=at, axis=_Z, name=name))
     hinges += [joints.Revolute("body2", f"body{k}", at=E, axis=_Z, name=f"pin{k}") for k in (3, 4, 6)]
-    loads = [
+    loads: list[Any] = [
         forces.Spring("ground", "body3", stiffness=4530.0, length=0.07785, at=(C, D), name="spring"),
         forces.Actuator("beta", 0.033, name="motor"),
     ]

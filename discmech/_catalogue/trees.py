@@ -46,7 +46,8 @@ def tree(n: int = 15, joint: str = "spherical") -> Problem:
     Each link carries two that are 0.8 times as long, at 0.7 rad to it. The parts are named as in `chain`.
     """
     bodies: list[Body] = []
-    hinges, tips = [], []
+    hinges: list[Joint] = []
+    tips: list[Any] = []
     for k in range(_checks.count("n", n)):
         parent, depth = (k - 1) // 2, (k + 1).bit_length() - 1
         if k:
@@ -74,9 +75,7 @@ def spacecraft() -> Problem:
         squares, position = np.square(size), np.array([x, 0, 0])
         inertia = mass / 12 * (squares.sum() - squares)
         velocity = np.cross(spin, position)
-        return Body(
-            name, mass, inertia, position, velocity=velocity, angular_velocity=spin, shapes=[shapes.Box(size)]
-        )
+        return Body(name, mass, inertia, position, velocity=velocity, angular_velocity=spin, shapes=[shapes.Box(size)])
 
     mechanism = Mechanism(
         bodies=[
@@ -86,9 +85,7 @@ def spacecraft() -> Problem:
             box("payload", 15.0, [0.4, 0.5, 0.3], 3.0),
         ],
         joints=[
-            joints.Universal(
-                "bus", "upper arm", at=[0.6, 0, 0], axes=([0, 0, 1], [0, 1, 0]), name="shoulder"
-            ),
+            joints.Universal("bus", "upper arm", at=[0.6, 0, 0], axes=([0, 0, 1], [0, 1, 0]), name="shoulder"),
             joints.Revolute("upper arm", "forearm", at=[1.8, 0, 0], axis=[0, 1, 0], name="elbow"),
             joints.Spherical("forearm", "payload", at=[2.8, 0, 0], name="wrist"),
         ],
@@ -99,7 +96,7 @@ def spacecraft() -> Problem:
         ],
         gravity=[0, 0, 0],
     )
-    bent = {"shoulder": [0.6, -0.4], "elbow": 1.1, "wrist": [0.3, -0.2, 0.4]}
+    bent: dict[str, Any] = {"shoulder": [0.6, -0.4], "elbow": 1.1, "wrist": [0.3, -0.2, 0.4]}
     return mechanism.problem(t_end=20.0, joint_positions=bent)
 
 
@@ -117,9 +114,7 @@ def heavy_top() -> Problem:
         velocity=np.cross(omega, centre),
         angular_velocity=omega,
     )
-    return Mechanism([top], [joints.Spherical("ground", "top", at=[0, 0, 0], name="pivot")]).problem(
-        t_end=2.0
-    )
+    return Mechanism([top], [joints.Spherical("ground", "top", at=[0, 0, 0], name="pivot")]).problem(t_end=2.0)
 
 
 def four_particles() -> Problem:
@@ -140,9 +135,6 @@ def four_particles() -> Problem:
     return Mechanism(
         bodies,
         [joints.Distance(*names[2 * k : 2 * k + 2], name=f"rod{k}") for k in range(2)],
-        forces=[
-            forces.Potential(spring, bodies=names[k::2], parameters={"stiffness": 50 * 10**k})
-            for k in range(2)
-        ],
+        forces=[forces.Potential(spring, bodies=names[k::2], parameters={"stiffness": 50 * 10**k}) for k in range(2)],
         gravity=[0, 0, 0],
     ).problem(t_end=10.0)

@@ -68,7 +68,10 @@ def _change(op: int, ends: list[tuple[Any, Any]], moved: list[Any], result: tupl
         gap = (a[1] - b[1]) - (a[0] - b[0])
         return np.where(result[0] != result[1], (result[1] - result[0]) / gap, 0.0) * (da - db)
     if op == ca.OP_IF_ELSE_ZERO:
-        return np.where(a[0] | a[1], _mean(a) * db, 0.0) + np.where(a[0] != a[1], _mean(b), 0.0) * da
+        # A branch may be undefined at the end where it is not taken. Its whole change then goes with the switch.
+        defined = abs(_mean(b)) < np.inf
+        jump = np.where(a[0] != a[1], np.where(defined, _mean(b), result[0] + result[1]), 0.0)
+        return np.where((a[0] & a[1]) | (defined & (a[0] | a[1])), _mean(a) * db, 0.0) + jump * da
     if len(ends) == 1:
         return _slope(op, 0, [a[0]], a[1]) * da
     change: Any = 0.0

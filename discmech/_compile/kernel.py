@@ -34,9 +34,7 @@ _ARITHMETIC = {ca.OP_ADD: "fadd", ca.OP_SUB: "fsub", ca.OP_MUL: "fmul", ca.OP_DI
 _COMPARISONS = {ca.OP_LT: "olt", ca.OP_LE: "ole", ca.OP_EQ: "oeq", ca.OP_NE: "une"}
 _LIBRARY = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf"
 _UNARY = {getattr(ca, f"OP_{name.upper()}"): name for name in _LIBRARY.split()}
-_UNARY |= {
-    getattr(ca, f"OP_{name.upper()}"): f"llvm.{name}.f64" for name in ("sqrt", "fabs", "floor", "ceil")
-}
+_UNARY |= {getattr(ca, f"OP_{name.upper()}"): f"llvm.{name}.f64" for name in ("sqrt", "fabs", "floor", "ceil")}
 _BINARY = {
     ca.OP_POW: "pow",
     ca.OP_CONSTPOW: "pow",
@@ -203,14 +201,10 @@ class _Writer:
             case ca.OP_NOT:
                 return self.truth(f"fcmp oeq double {x}, 0.0")
             case ca.OP_AND | ca.OP_OR:
-                return self.truth(
-                    f"{'and' if op == ca.OP_AND else 'or'} i1 {self.nonzero(x)}, {self.nonzero(y)}"
-                )
+                return self.truth(f"{'and' if op == ca.OP_AND else 'or'} i1 {self.nonzero(x)}, {self.nonzero(y)}")
             case ca.OP_IF_ELSE_ZERO:
                 return self.write(f"select i1 {self.nonzero(x)}, double {y}, double 0.0")
             case ca.OP_SIGN:
                 unit = self.write(f"call double @llvm.copysign.f64(double 1.0, double {x})")
-                return self.write(
-                    f"select i1 {self.write(f'fcmp one double {x}, 0.0')}, double {unit}, double {x}"
-                )
+                return self.write(f"select i1 {self.write(f'fcmp one double {x}, 0.0')}, double {unit}, double {x}")
         raise NotImplementedError(f"CasADi's operation {op} has no machine code here.")

@@ -122,12 +122,8 @@ class Memory:
         with compiling():
             inputs = free_symbols(expression)
             function = ca.Function("f", [inputs], [ca.densify(ca.vec(expression))])
-            slots = [
-                view.slots[:, i] for view, i in (self.symbols[x.element_hash()] for x in inputs.elements())
-            ]
-        return evaluate(
-            function, w[np.stack(np.broadcast_arrays(*slots), axis=1)] if slots else np.zeros((1, 0))
-        )
+            slots = [view.slots[:, i] for view, i in (self.symbols[x.element_hash()] for x in inputs.elements())]
+        return evaluate(function, w[np.stack(np.broadcast_arrays(*slots), axis=1)] if slots else np.zeros((1, 0)))
 
     def assign(
         self,

@@ -79,9 +79,7 @@ def load(kernels: Iterable[Kernel]) -> dict[str, Library]:
         wanted = {kernel.name: kernel for kernel in kernels}
         found = {name: library for name in wanted if (library := _compiled.get(name))}
         for optimise in (True, False):
-            new = [
-                k for k in wanted.values() if k.name not in found and (k.size <= _OPTIMISED_SIZE) == optimise
-            ]
+            new = [k for k in wanted.values() if k.name not in found and (k.size <= _OPTIMISED_SIZE) == optimise]
             if new:
                 library = Library(new, optimise=optimise)
                 found |= dict.fromkeys(library.addresses, library)

@@ -100,9 +100,7 @@ class Executable:
             kernels: set[Kernel] = set()
             for instruction in instructions(program):
                 if isinstance(instruction, Call | Batch):
-                    kernels.update(
-                        instruction.kernels if isinstance(instruction, Batch) else [instruction.kernel]
-                    )
+                    kernels.update(instruction.kernels if isinstance(instruction, Batch) else [instruction.kernel])
             # The code holds raw addresses of the libraries and tables, so these keep them alive.
             self._libraries = native.load(kernels)
             self._tables: list[np.ndarray] = []

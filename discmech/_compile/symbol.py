@@ -16,6 +16,7 @@ import casadi as ca
 import numpy as np
 
 SX: TypeAlias = Any
+_LOGIC = {ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_AND, ca.OP_OR}
 
 
 class Untraceable(TypeError):
@@ -56,11 +57,17 @@ def _entries(value: Any) -> Iterator[Any]:
 
 
 def _unary(op: int, x: Any) -> Any:
-    return Symbol(ca.SX.unary(op, expression(x)))
+    return (_Truth if op == ca.OP_NOT else Symbol)(ca.SX.unary(op, expression(x)))
 
 
 def _binary(op: int, x: Any, y: Any) -> Any:
-    return Symbol(ca.SX.binary(op, expression(x), expression(y)))
+    return (_Truth if op in _LOGIC else Symbol)(ca.SX.binary(op, expression(x), expression(y)))
+
+
+def _add(x: Any, y: Any) -> Any:
+    if isinstance(x, _Truth) and isinstance(y, _Truth):
+        raise Untraceable("NumPy adds two comparisons as `or`; write a | b for that, or 1 * a + b to count")
+    return _binary(ca.OP_ADD, x, y)
 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
@@ -77,11 +84,11 @@ def _less(x: Any, y: Any) -> Any:
 # Through `_where`, because its derivative masks the branch not taken. That keeps the Hessian of
 # maximum(x, 0) ** 1.5 finite where x < 0.
 def _maximum(x: Any, y: Any) -> Any:
-    return _where(_binary(ca.OP_LE, x, y), y, x) if isinstance(x, Symbol) else _where(_less(x, y), y, x)
+    return _where(_binary(ca.OP_LE, x, y), y, x) if isinstance(x, Symbol) else _where(_binary(ca.OP_LE, y, x), x, y)
 
 
 def _minimum(x: Any, y: Any) -> Any:
-    return _where(_binary(ca.OP_LE, y, x), y, x) if isinstance(x, Symbol) else _where(_less(y, x), y, x)
+    return _where(_binary(ca.OP_LE, y, x), y, x) if isinstance(x, Symbol) else _where(_binary(ca.OP_LE, x, y), x, y)
 
 
 def _power(x: Any, y: Any) -> Any:
@@ -100,7 +107,7 @@ _UNARY = {
     "arccosh": "ACOSH", "arctanh": "ATANH", "erf": "ERF", "logical_not": "NOT", "invert": "NOT",
 }  # fmt: skip
 _BINARY = {
-    "add": "ADD", "subtract": "SUB", "multiply": "MUL", "divide": "DIV", "arctan2": "ATAN2",
+    "subtract": "SUB", "multiply": "MUL", "divide": "DIV", "arctan2": "ATAN2",
     "hypot": "HYPOT", "fmod": "FMOD", "copysign": "COPYSIGN", "less": "LT", "less_equal": "LE",
     "equal": "EQ", "not_equal": "NE", "logical_and": "AND", "bitwise_and": "AND", "logical_or": "OR",
     "bitwise_or": "OR",
@@ -110,6 +117,7 @@ _BINARY = {
 _SCALAR: dict[str, Callable[..., Any]] = {
     **{name: partial(_unary, getattr(ca, f"OP_{op}")) for name, op in _UNARY.items()},
     **{name: partial(_binary, getattr(ca, f"OP_{op}")) for name, op in _BINARY.items()},
+    "add": _add,
     "positive": lambda x: x,
     "conjugate": lambda x: x,
     "greater": lambda x, y: _less(y, x),
@@ -152,11 +160,15 @@ def _wrap(result: Any) -> Any:
 def _apply_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     out = options.pop("out", None)
     options.pop("dtype", None)
+    if options.pop("where", True) is not True:
+        raise Untraceable("the argument where= cannot be traced; write np.where(condition, a, b)")
     if ufunc.signature is None:
         if ufunc.__name__ not in _SCALAR:
             raise Untraceable(f"{ufunc.__name__} cannot be traced; write it with elementary functions")
         # Passing an identity, even None, lets NumPy reduce over several axes.
-        ufunc = np.frompyfunc(_SCALAR[ufunc.__name__], ufunc.nin, 1, identity=ufunc.identity)
+        counts = ufunc is np.add and method != "__call__"
+        scalar = partial(_binary, ca.OP_ADD) if counts else _SCALAR[ufunc.__name__]
+        ufunc = np.frompyfunc(scalar, ufunc.nin, 1, identity=ufunc.identity)
     if method == "at":
         _require_symbolic(inputs[0])
         return ufunc.at(_plain(inputs[0]), inputs[1], *map(_plain, inputs[2:]))
@@ -174,7 +186,10 @@ def _require_symbolic(target: Any) -> None:
 
 
 def _apply_function(self: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    return _wrap((_FUNCTIONS.get(func) or func._implementation)(*args, **kwargs))
+    try:
+        return _wrap((_FUNCTIONS.get(func) or func._implementation)(*args, **kwargs))
+    except Untraceable as error:
+        raise Untraceable(f"in NumPy's {func.__name__}, {error}") from None
 
 
 def _square(matrix: Any) -> SX:
@@ -187,6 +202,26 @@ def _square(matrix: Any) -> SX:
 def _solve(matrix: Any, b: Any) -> Any:
     b = _plain(b)
     return symbols(ca.vec(ca.solve(_square(matrix), column(b).reshape((-1, len(b))).T).T), b.shape)
+
+
+def _determinant(matrix: Any) -> Any:
+    if len(matrix) > 7:
+        raise Untraceable("the limit is a 7x7 matrix")
+    return Symbol(ca.det(ca.densify(_square(matrix))))
+
+
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord in (None, "fro") or (ord == 2 and (np.ndim(x) == 1 or isinstance(axis, int))):
+        return np.sqrt(np.sum(x * x, axis=axis, keepdims=keepdims))
+    if np.ndim(x) > 1 and not isinstance(axis, int):
+        raise Untraceable("only the Frobenius norm of a matrix can be traced")
+    if ord == np.inf:
+        return np.max(abs(x), axis=axis, keepdims=keepdims)
+    return np.sum(abs(x) ** ord, axis=axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _nan_to_num(*args: Any, **options: Any) -> NoReturn:
+    raise Untraceable("NaN cannot be looked for; avoid it with np.where")
 
 
 def _select(conditions: Any, choices: Any, default: Any = 0) -> Any:
@@ -207,7 +242,9 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.sinc: _sinc,
     np.linalg.solve: _solve,
     np.linalg.inv: lambda matrix: _solve(matrix, np.eye(len(matrix))),
-    np.linalg.det: lambda matrix: Symbol(ca.det(ca.densify(_square(matrix)))),
+    np.linalg.det: _determinant,
+    np.linalg.norm: _norm,
+    np.nan_to_num: _nan_to_num,
 }
 
 
@@ -265,6 +302,8 @@ class Symbol:
         # On an ordinary object array, np.sin(a) calls the method `sin` of each entry.
         if name in _SCALAR:
             return partial(_SCALAR[name], self)
+        if name in ("sum", "squeeze", "item", "copy", "astype", "reshape", "ravel", "flatten"):
+            return lambda *args, **options: _wrap(getattr(_plain(self).view(SymbolArray), name)(*args, **options))
         raise AttributeError(f"a traced number has no attribute {name!r}")
 
     def __bool__(self) -> bool:
@@ -290,6 +329,12 @@ class Symbol:
         return "<symbol>"
 
 
+class _Truth(Symbol):
+    """The result of a comparison, which is 0 or 1."""
+
+    __slots__ = ()
+
+
 class SymbolArray(np.ndarray[Any, Any]):
     """An array of symbols, whose comparisons and linear algebra stay symbolic."""
 
@@ -297,6 +342,19 @@ class SymbolArray(np.ndarray[Any, Any]):
     __array_function__ = _apply_function
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, SymbolArray | Symbol):
-            raise Untraceable("a symbol cannot be an index or a mask; choose between values with np.where")
-        return super().__getitem__(index)
+        return super().__getitem__(_fixed(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(_fixed(index), value)
+
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
+        """Symbols are real numbers already."""
+        if np.dtype(dtype).kind == "f":
+            return self * 1.0
+        return super().astype(dtype, *args, **options)
+
+
+def _fixed(index: Any) -> Any:
+    if isinstance(index, SymbolArray | Symbol):
+        raise Untraceable("a symbol cannot be an index or a mask; choose between values with np.where")
+    return index

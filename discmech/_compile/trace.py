@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import ModelError, unknown
+from .graph import STEPS
 from .symbol import SX, Untraceable, column
 
 _LIBRARIES = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
@@ -32,22 +33,25 @@ def named_arguments(
     else:
         leading, rest = arguments[: len(positional)], arguments[len(positional) :]
         by_position = [a.name for a in leading if a.kind <= a.POSITIONAL_OR_KEYWORD]
-        misplaced = [a for a in by_position if a in available and a not in positional]
+        misplaced = [
+            a
+            for a, role in zip(by_position, positional, strict=False)
+            if a != role and (a in available or {a, role} == {"q", "v"})
+        ]
         if len(by_position) < len(positional) or misplaced:
             takes = ", ".join(a.name for a in arguments)
             raise ModelError(f"{capital(name)} must take {usage} first, but it takes ({takes}).")
     for argument in rest:
         if argument.name in available or argument.default is not argument.empty:
             continue
-        if argument.kind is not argument.VAR_KEYWORD:
-            reason = unknown("argument", argument.name, available)
-            raise ModelError(f"{capital(name)} takes {usage}, then `t` and parameters by name. {reason}")
+        if argument.kind is argument.VAR_KEYWORD:
+            return list(available)
+        reason = unknown("argument", argument.name, available)
+        raise ModelError(f"{capital(name)} takes {usage}, then `t` and parameters by name. {reason}")
     return [a.name for a in rest if a.name in available]
 
 
-def trace(
-    function: Callable[..., Any], name: str, *args: Any, **named: Any
-) -> tuple[SX, tuple[int, ...] | None]:
+def trace(function: Callable[..., Any], name: str, *args: Any, **named: Any) -> tuple[SX, tuple[int, ...] | None]:
     """The function's result as a column of expressions, and its shape (None if it is ragged)."""
     try:
         result = function(*args, **named)
@@ -63,6 +67,14 @@ def trace(
     except ValueError:
         return entries, None
     return entries, shape if np.prod(shape) == entries.numel() else None
+
+
+def require_equations(result: SX, name: str) -> None:
+    if any(entry.op() in STEPS for entry in result.elements()):
+        raise ModelError(
+            f"{capital(name)} returns a comparison. Return what must be zero, such as q @ q - 1 for q @ q == 1. "
+            "A constraint cannot be an inequality."
+        )
 
 
 def capital(text: str) -> str:

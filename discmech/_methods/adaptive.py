@@ -19,14 +19,22 @@ from .method import Method
 from .scheme import PythonStep, Scheme
 
 _TIGHTEST = 100 * float(np.finfo(float).eps)
+#: The run fails if this many of the solver's steps average less than this share of h.
+_WATCH, _SHORTEST = 3000, 1e-7
 
 
 class Dop853(Method):
-    """Dormand and Prince's method of order 8, with SciPy's step control. `h` only spaces the output."""
+    """Dormand and Prince's method of order 8, with SciPy's step control. `h` only spaces the output.
 
-    def __init__(self, *, rtol: float = 1e-12, atol: float = 1e-12, name: str = "dop853") -> None:
+    By default `atol` is `rtol` times the size of the initial position, or of the initial velocity.
+    """
+
+    def __init__(self, *, rtol: float = 1e-12, atol: float | None = None, name: str = "dop853") -> None:
         super().__init__(name, 8, ())
-        self._tolerances = {"rtol": _checks.positive("rtol", rtol), "atol": _checks.positive("atol", atol)}
+        self._tolerances = (
+            _checks.positive("rtol", rtol),
+            0.0 if atol is None else _checks.positive("atol", atol),
+        )
         if rtol < _TIGHTEST:
             raise ModelError(f"rtol must be at least {_TIGHTEST:.3g}, but it is {rtol}.")
 
@@ -37,19 +45,26 @@ class Dop853(Method):
 class Dop853Scheme(VelocityScheme):
     """Carries the start of the solver's latest step, so that its steps do not depend on the output times."""
 
-    def __init__(self, model: Model, tolerances: dict[str, float]) -> None:
+    def __init__(self, model: Model, tolerances: tuple[float, float]) -> None:
         super().__init__(model)
-        self._tolerances = tolerances
+        self.settings = tolerances
         measure, self._powers, work = self.powers()
         self._state = np.concatenate([slots_of([self.q, self.v]), work])
         # The time, the size of step to try (zero at first), then q, v and the work.
         self._solver = self.carry("solver", self.memory.field(1, 2 + len(self._state)))
+        self._atol = self.carry("atol", self.memory.field(1, len(self._state)))
         self._play = Executable([self.accelerate, self.require_defined(), measure])
         self._latch = Executable(self.layout.latch(self.dynamics.q))
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         super().start(w, system, q, v)
         self._solver.of(w)[:] = np.concatenate([self.t.of(w), [0.0], w[self._state]])
+        rtol, atol = self.settings
+        state = system.at(q.ravel(), v.ravel(), self.t.of(w)[0])
+        length = np.abs(q).max() or np.abs(v).max() or 1.0
+        speed = max(np.abs(v).max(), np.sqrt(length * np.abs(state.acceleration).max())) or length
+        sizes = [length, speed, self.dynamics.metric.weight.of(w).max() * speed**2 or 1.0]
+        self._atol.of(w)[:] = atol or rtol * np.repeat(sizes, [q.size, q.size, len(self._state) - 2 * q.size])
 
     def python_step(self, w: Array, system: System) -> PythonStep:
         from scipy.integrate import DOP853
@@ -81,7 +96,8 @@ class Dop853Scheme(VelocityScheme):
                     start[2:].copy(),
                     direction * np.inf,
                     first_step=start[1] or None,
-                    **self._tolerances,
+                    rtol=self.settings[0],
+                    atol=self._atol.of(w),
                 )
                 if not np.isfinite(solver.h_abs):
                     solver.h_abs = abs(self.h.of(w)[0])
@@ -98,7 +114,15 @@ class Dop853Scheme(VelocityScheme):
             start = carried.copy()
             with np.errstate(all="ignore"):
                 solver, interpolant = take(start, np.sign(h))
+                count, mark = 0, solver.t
                 while (t + h - solver.t) * h > 0:
+                    count += 1
+                    if count % _WATCH == 0:
+                        if abs(solver.t - mark) < _WATCH * _SHORTEST * abs(h):
+                            raise Failure(
+                                f"the solver is stuck at t = {solver.t:.9g}, as where a force jumps to and fro"
+                            )
+                        mark = solver.t
                     start = np.concatenate([[solver.t, solver.h_abs], solver.y])
                     solver, interpolant = take(start, np.sign(h))
                 y = interpolant(t + h)

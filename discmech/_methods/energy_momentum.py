@@ -56,6 +56,8 @@ def _is_natural(term: Bound) -> bool:
 class DiscreteGradient(Implicit):
     """The momentum equation, times h/2, is the first of each block's equations."""
 
+    consistent = False
+
     def __init__(self, model: Model, copies: int) -> None:
         super().__init__(model, copies)
         self.middle = self.t.x + self.h.x / 2
@@ -85,9 +87,7 @@ class DiscreteGradient(Implicit):
         for term in self.layout.forces:
             x = self.x[term.on]
             u = self.split(x.x)[-1]
-            self._add_force(
-                term, x, term.at(term.value, self.q[term.on].x + u / 2, u / h, self.middle), rough=True
-            )
+            self._add_force(term, x, term.at(term.value, self.q[term.on].x + u / 2, u / h, self.middle), rough=True)
         for term in self.layout.constraints:
             group, x = self.layout.multipliers(term, singular_mass=singular_mass), self.x[term.on]
             reaction = self._slopes(term, term.value, x).T @ group.x.x
@@ -137,8 +137,6 @@ class Hamiltonian(DiscreteGradient):
     The unknowns are u and z = h (p₁ - p₀)/2W, which the weights W make a length too.
     """
 
-    projects = False
-
     def __init__(self, model: Model) -> None:
         super().__init__(model, copies=2)
         weight, h, dynamics = self.metric.weight, self.h.x, self.dynamics
@@ -169,10 +167,7 @@ class Hamiltonian(DiscreteGradient):
         model = self.layout.model
         terms = [term for term in self.layout.lagrangian if ca.depends_on(term.value, term.v)]
         on = terms[0].on
-        if (
-            all(np.array_equal(term.on, on) for term in terms)
-            and np.unique(on).size == on.size == model.blocks
-        ):
+        if all(np.array_equal(term.on, on) for term in terms) and np.unique(on).size == on.size == model.blocks:
             total = Bound(model.size, on, terms[0].name)
             total.value = sum(term.at(term.value, total.q, total.v, total.t) for term in terms)
             return total

@@ -45,14 +45,13 @@ class VelocityScheme(Scheme):
             dynamics.update,
         ]
         #: Puts the acceleration at the point of `dynamics` into its x.
-        self.accelerate: Program = [dynamics.update, dynamics.accelerate().checked]
+        self.accelerate: Program = [dynamics.update, dynamics.on_constraints(dynamics.accelerate().checked)]
 
     def require_defined(self, also: SX = 0) -> Program:
         """Stop unless L is finite at the point of `dynamics`: it can fail where its gradient does not."""
         assign, total = self.memory.assign, self.memory.field()
         values = [
-            assign(add={total: self.dynamics.at(term, term.value)}, name=term.name)
-            for term in self.layout.lagrangian
+            assign(add={total: self.dynamics.at(term, term.value)}, name=term.name) for term in self.layout.lagrangian
         ]
         check = self.require_finite(total, lambda w: f"{not_finite(values, w) or 'the state'} is not finite")
         return [values, assign(add={total: also}), check]
@@ -68,9 +67,7 @@ class RungeKuttaScheme(VelocityScheme):
         velocities, accelerations = ([self.layout.coordinates() for _ in tableau] for _ in range(2))
 
         def increments(row: Sequence[float]) -> list[object]:
-            return [
-                h * sum(a * k.x for a, k in zip(row, ks, strict=False)) for ks in (velocities, accelerations)
-            ]
+            return [h * sum(a * k.x for a, k in zip(row, ks, strict=False)) for ks in (velocities, accelerations)]
 
         pending = {term: self.memory.like(work) for term, work in self.work.items()}
         stages: list[Program] = [self.layout.latch(self.q), [Clear(field) for field in pending.values()]]

@@ -16,7 +16,7 @@ from .._model.metric import Metric
 from .._model.model import Model
 from .._model.system import System
 from .._solve.elements import Element, Multipliers, Unknowns
-from .._solve.newton import Newton
+from .._solve.newton import Newton, squared_norms
 from .scheme import Scheme
 
 #: The increments count as smooth while their second difference is below this share of their size.
@@ -30,7 +30,7 @@ class Implicit(Scheme):
     by an increment, the sum of `kicks`. A subclass lists its `elements` and `kicks`, then calls `finish`.
     """
 
-    projects = True
+    consistent = True
 
     def __init__(self, model: Model, copies: int = 1) -> None:
         super().__init__(model)
@@ -82,7 +82,7 @@ class Implicit(Scheme):
     def finish(self, unknowns: Unknowns, also: Callable[[SX], dict[View, SX]] = lambda u: {}) -> None:
         """Build `solve` and `step`. `also` gives more assignments to make with the new increment."""
         memory, x, h = self.memory, self.x, self.h
-        reference, size, roughness = (memory.field() for _ in range(3))
+        reference, size, roughness = memory.field(1, 2), memory.field(), memory.field()
         self.newton = Newton(memory, unknowns, self.multipliers, self.elements, reference)
         previous, first, second = (field.x for field in self.history)
 
@@ -93,7 +93,7 @@ class Implicit(Scheme):
         self.solve: Program = [
             self.metric.update,
             Clear(reference),
-            memory.assign({x: guess}, add={reference: ca.dot(weight * self.q.x, self.q.x)}),
+            memory.assign({x: guess}, add={reference: squared_norms(weight, self.q.x)}),
             self.newton.solve,
             self.newton.check,
         ]
@@ -149,6 +149,10 @@ class Implicit(Scheme):
         self.history[0].of(w)[:] = np.hstack([fraction * h * v for fraction in self.fractions()]).ravel()
         self.smooth.of(w)[:] = 1
         self._determined.of(w)[:] = not self.dynamics.is_singular(system._shared, q, v, t, constraints=False)
+
+    def last_steps(self, remainder: float, h: float) -> list[float]:
+        # A step divides the constraints' rounding error by its length, so a tiny one goes out and back.
+        return [remainder + h / 1000, -h / 1000] if remainder / h < 1 / 1000 else [remainder]
 
     def shorten(self, w: Array, h: float) -> None:
         for k, field in enumerate(self.history):

@@ -30,9 +30,7 @@ def spoiled_momenta(
         # A middle point, half a step from it, and the flow of J there: each in q and in p.
         fields = [layout.coordinates() for _ in range(6)]
         position, momentum, _, _, flow_q, flow_p = fields
-        generators = {
-            name: [layout.bind(piece) for piece in pieces] for name, pieces in model.symmetries.items()
-        }
+        generators = {name: [layout.bind(piece) for piece in pieces] for name, pieces in model.symmetries.items()}
         w, random = layout.workspace(shared), np.random.default_rng(0)
         spread = 0.02 * (np.ptp(q) or np.abs(q).max() or 1.0)
         for field, scale in zip(fields, (spread, 1.0, spread, 0.1), strict=False):

@@ -38,6 +38,13 @@ class Traced:
     a: Sequence[SX]
     b: Sequence[SX]
 
+    def samples(self) -> list[float]:
+        """The value, and the first entry of each argument of L, at a fixed point."""
+        inputs = ca.vertcat(self.h, self.results, *self.q)
+        outputs = ca.vertcat(self.value, *(x[0] for x in (*self.a, *self.b)))
+        point = 0.6 + 0.3 * np.sin(np.arange(inputs.numel()))
+        return list(evaluate(ca.Function("samples", [inputs], [outputs]), point[None])[0])
+
 
 @dataclass(frozen=True)
 class Impulses:
@@ -70,9 +77,7 @@ def trace_rule(rule: Callable[..., Any], name: str, nodes: Sequence[float], shap
     named_arguments(rule, name, ["L", "q0", *(f"stage{k}" for k in range(1, len(nodes) - 1)), "q1", "h"], ())
     value, _ = trace(rule, name, L, *(symbols(x, shape) for x in q), Symbol(h))
     if value.numel() != 1:
-        raise ModelError(
-            f"The discrete Lagrangian must return one number, but {name} returns {value.numel()}."
-        )
+        raise ModelError(f"The discrete Lagrangian must return one number, but {name} returns {value.numel()}.")
     return Traced(nodes, q, h, value, ca.vertcat(ca.SX(0, 1), *results), a, b)
 
 
@@ -82,9 +87,7 @@ class Rule(ABC):
     inertia: Array
 
     @abstractmethod
-    def impulses(
-        self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX
-    ) -> Impulses:
+    def impulses(self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX) -> Impulses:
         """The share of a term with ∂L/∂q + F = dq and ∂L/∂v = dv, on the path through q and each q + uₖ.
 
         Its `work` is the rule's integral of `power`.
@@ -108,9 +111,10 @@ def _inconsistent(ratio: str) -> ModelError:
 
 
 def _require_consistent(discrete: Callable[[float], float], exact: float, scale: float) -> None:
-    found = [discrete(h) / h for h in (1e-4, 1e-6)]
-    if not min(abs(value - exact) for value in found) <= 1e-4 * scale:
-        raise _inconsistent(f"gave {found[1]:.6g} h where L was {exact:.6g}")
+    # The system's time scale is unknown, and a rule may lose digits far below it.
+    found = [discrete(h) / h for h in 10.0 ** -np.arange(2, 22, 2)]
+    if not any(abs(value - exact) <= 1e-4 * scale for value in found):
+        raise _inconsistent(f"gave {found[2]:.6g} h where L was {exact:.6g}")
 
 
 class Quadrature(Rule):
@@ -120,12 +124,9 @@ class Quadrature(Rule):
         self.nodes, self._coefficients = nodes, coefficients
         # Rows that sum to 1 or 0 are made to do so exactly: then velocities come from increments alone.
         probes = [self._numbers(h) for h in _PROBES]
-        self._whole = [
-            all(abs(A[j].sum() - 1) < 1e-13 for _, A, _ in probes) for j in range(len(probes[0][0]))
-        ]
+        self._whole = [all(abs(A[j].sum() - 1) < 1e-13 for _, A, _ in probes) for j in range(len(probes[0][0]))]
         self._level = [
-            all(abs(B[j].sum()) <= 1e-13 * np.abs(B[j]).sum() for _, _, B in probes)
-            for j in range(len(self._whole))
+            all(abs(B[j].sum()) <= 1e-13 * np.abs(B[j]).sum() for _, _, B in probes) for j in range(len(self._whole))
         ]
 
         def L(q: Array, v: Array) -> Array:
@@ -156,16 +157,12 @@ class Quadrature(Rule):
             if ca.depends_on(argument, rule.results):
                 return None
             parts = [ca.jacobian(argument, x) for x in rule.q]
-            if any(
-                ca.depends_on(part, q) or part.nnz() != ca.diag(ca.SX(part)).nnz() for part in parts if n > 1
-            ):
+            if any(ca.depends_on(part, q) or part.nnz() != ca.diag(ca.SX(part)).nnz() for part in parts if n > 1):
                 return None
             table = ca.densify(ca.horzcat(*map(ca.diag, parts)))
             if ca.depends_on(table, q) or not ca.substitute(argument, q, ca.SX.zeros(q.shape)).is_zero():
                 return None
-            values = evaluate(ca.Function("rows", [rule.h], [table]), np.array(_PROBES)).reshape(
-                len(_PROBES), -1, n
-            )
+            values = evaluate(ca.Function("rows", [rule.h], [table]), np.array(_PROBES)).reshape(len(_PROBES), -1, n)
             if (values != values[:, :, :1]).any():
                 return None
             rows.append(table[0, :])
@@ -176,9 +173,7 @@ class Quadrature(Rule):
         w, A, B = (x.full() for x in self._coefficients(h))
         return w.ravel(), A, B
 
-    def impulses(
-        self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX
-    ) -> Impulses:
+    def impulses(self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX) -> Impulses:
         w, A, B = self._coefficients(h)
         increments = ca.horzcat(*u)
         each, total = ca.SX.zeros(q.numel(), len(self.nodes)), ca.SX.zeros(q.shape)
@@ -239,9 +234,7 @@ class General(Rule):
         expressions = ca.substitute(expressions, [rule.results], [values])
         return list(ca.substitute(expressions, [*rule.q, rule.h], [q, *(q + x for x in u), h]))
 
-    def impulses(
-        self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX
-    ) -> Impulses:
+    def impulses(self, term: Bound, dq: SX, dv: SX, power: SX, q: SX, u: Sequence[SX], t: SX, h: SX) -> Impulses:
         rule, positions = self._rule, ca.vertcat(*self._rule.q)
         derivative = ca.gradient(rule.value, positions) * float(term is self._lagrangian)
         weights = ca.gradient(rule.value, rule.results)
@@ -254,15 +247,20 @@ class General(Rule):
 
     def require_consistent(self, run: Callable[[SX], Array], q: Array, v: Array, t: float) -> None:
         """Check the rule on the system's own L. `run` evaluates an expression in its parameters."""
-        point, velocity, time = (ca.SX(ca.DM(np.ravel(x))) for x in (q, v, t))
-        L = self._lagrangian
+        point, time, L = ca.SX(ca.DM(q.ravel())), ca.SX(t), self._lagrangian
 
-        def discrete(h: float) -> float:
-            u = [node * h * velocity for node in self.nodes[1:]]
-            return float(run(self._on_path([self._rule.value], point, u, time, ca.SX(h))[0])[0])
+        def value(velocity: Array) -> float:
+            return float(run(L.at(L.value, point, ca.SX(ca.DM(velocity)), time))[0])
 
-        exact, at_rest = run(
-            ca.vertcat(L.at(L.value, point, velocity, time), L.at(L.value, point, None, time))
-        )
-        if exact or at_rest:
-            _require_consistent(discrete, exact, abs(exact - at_rest) + abs(at_rest))
+        # The probe moves fast enough for the kinetic and the potential energy both to show.
+        probe = v.ravel() if v.any() else np.linspace(0.3, 0.5, v.size) / v.size
+        at_rest = value(0 * probe)
+        if at_rest and value(probe) != at_rest:
+            balanced = probe * abs(at_rest / (value(probe) - at_rest)) ** 0.5
+            probe = balanced if np.isfinite(value(balanced)) else probe
+        u = [node * self._rule.h * ca.DM(probe) for node in self.nodes[1:]]
+        action = self._on_path([self._rule.value], point, u, time, self._rule.h)[0]
+        exact = value(probe)
+        if np.isfinite(exact + at_rest) and (exact or at_rest):
+            scale = abs(exact - at_rest) + abs(at_rest)
+            _require_consistent(lambda h: run(ca.substitute(action, self._rule.h, ca.SX(h)))[0], exact, scale)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import casadi as ca
 
@@ -31,8 +31,10 @@ class Scheme(ABC):
     `observe` puts the state's position, velocity and time into `dynamics`, and changes nothing carried.
     """
 
-    #: Whether `observe` ends by projecting with `dynamics`, whose factors can then be used again.
-    projects = False
+    #: Whether `observe` ends by projecting onto the hidden constraints with `dynamics`.
+    consistent = False
+    #: Numbers that tell this method from another of the same name.
+    settings: Sequence[float] = ()
 
     def __init__(self, model: Model, beside: Scheme | None = None) -> None:
         self.layout: Layout = Layout(model, beside.layout if beside else None)
@@ -49,15 +51,14 @@ class Scheme(ABC):
         self.observe: Program = []
         self.cache = Memo()
         self._remainders: dict[View, View] = {}
+        self.carry("redundant", self.dynamics.redundant)
         if model.registers:
             self.carry("registers", self.layout.registers)
         #: The work that each instance of a term has done, and the field that `observe` leaves it in.
         self.work: dict[Bound, View] = {}
         self.reported_work: dict[Bound, View] = {}
         for k, term in enumerate(() if beside else self.layout.powers):
-            self.work[term] = self.reported_work[term] = self.carry(
-                f"work_{k}", self.memory.field(len(term.on))
-            )
+            self.work[term] = self.reported_work[term] = self.carry(f"work_{k}", self.memory.field(len(term.on)))
 
     def carry(self, name: str, field: View) -> View:
         self.carried[name] = field
@@ -101,10 +102,13 @@ class Scheme(ABC):
     def start_towards(self, w: Array, system: System, q1: Array) -> None:
         """Change the started state so that the first step ends at q1."""
         raise ModelError(
-            "q1 starts only two-step schemes: 'del', 'rattle', 'shake', 'verlet', "
-            "or a Variational without nodes."
+            "q1 starts only two-step schemes: 'del', 'rattle', 'shake', 'verlet', or a Variational without nodes."
         )
 
+    def last_steps(self, remainder: float, h: float) -> list[float]:
+        """The steps that cover what remains of a span after its whole steps."""
+        return [remainder]
+
     def shorten(self, w: Array, h: float) -> None:
-        """Make the next step, which is the last, shorter than those before."""
+        """Change the size of the next step, for the last steps of a span."""
         self.h.of(w)[:] = h

@@ -39,12 +39,8 @@ class StepperScheme(Scheme):
     def __init__(self, model: Model, step: Step) -> None:
         super().__init__(model)
         self._step = step
-        self.q, self.p, self._guess = (
-            self.carry(name, self.layout.coordinates()) for name in ("q", "p", "guess")
-        )
-        self._regular, self._singular = (
-            self.carry(name, self.memory.field()) for name in ("regular", "singular")
-        )
+        self.q, self.p, self._guess = (self.carry(name, self.layout.coordinates()) for name in ("q", "p", "guess"))
+        self._regular, self._singular = (self.carry(name, self.memory.field()) for name in ("regular", "singular"))
         dynamics = self.dynamics
         self._free = Dynamics(self.layout, free_of=dynamics) if model.constraints else dynamics
         self.observe = [
@@ -59,7 +55,7 @@ class StepperScheme(Scheme):
         ]
         measure, self._powers, self._work = self.powers()
         self._measure = Executable(
-            [self.observe, dynamics.accelerate().checked, measure] if self.work else []
+            [self.observe, dynamics.on_constraints(dynamics.accelerate().checked), measure] if self.work else []
         )
         self._latch = Executable(self.layout.latch(self.q))
 
@@ -92,9 +88,7 @@ class StepperScheme(Scheme):
                     h,
                 )
             except Exception as error:
-                raise Failure(
-                    f"the step function raised {type(error).__name__}: {error}".rstrip(".")
-                ) from error
+                raise Failure(f"the step function raised {type(error).__name__}: {error}".rstrip(".")) from error
             try:
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise ModelError(f"it must return (q, p), not {result!r:.60}")

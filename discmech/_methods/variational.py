@@ -17,6 +17,7 @@ import numpy as np
 
 from .. import _checks
 from .._checks import Array
+from .._compile.native import compiling
 from .._compile.program import Executable, If, Program, not_finite
 from .._compile.symbol import SX
 from .._errors import ModelError
@@ -62,9 +63,7 @@ class Variational(Method):
         self._rule = rule
         self._nodes = [0.0, *_checks.array("nodes", nodes).ravel().tolist(), 1.0]
         if not (np.diff(self._nodes) > 0).all():
-            raise ModelError(
-                f"nodes must rise strictly between 0 and 1, leaving both out, but they are {nodes}."
-            )
+            raise ModelError(f"nodes must rise strictly between 0 and 1, leaving both out, but they are {nodes}.")
 
     def _trace(self, shape: tuple[int, ...]) -> Traced:
         return trace_rule(self._rule, f"the discrete Lagrangian {self.name!r}", self._nodes, shape)
@@ -117,14 +116,13 @@ class VariationalScheme(Implicit):
             rule = General(traced, lagrangian[0])
             if forces and not traced.results.numel():
                 raise ModelError("Forces act where a discrete Lagrangian calls L, and this one never does.")
-        self.rule = rule
+        self.rule, self.settings = rule, traced.samples()
         self._scaling = ca.DM(np.linalg.inv(rule.inertia).T)
         self._first: list[Program] = []
+        self._checked = False
 
         zero = ca.SX.zeros(model.size)
-        self.elements.append(
-            Element({self.x: self._rows([-self.h.x * self.p.x] + [zero] * (self.copies - 1))})
-        )
+        self.elements.append(Element({self.x: self._rows([-self.h.x * self.p.x] + [zero] * (self.copies - 1))}))
         for term in lagrangian:
             self._add_load(term, ca.gradient(term.value, term.q), term.derive(momentum))
         for term in forces:
@@ -171,7 +169,10 @@ class VariationalScheme(Implicit):
     def validate(self, system: System, q: Array, v: Array, t: float) -> None:
         if isinstance(self.rule, General):
             w = self.layout.workspace(system._shared)
-            self.rule.require_consistent(lambda expression: self.memory.evaluate(expression, w)[0], q, v, t)
+            if not self._checked:
+                with compiling():
+                    self.rule.require_consistent(lambda value: self.memory.evaluate(value, w)[0], q, v, t)
+            self._checked = True
 
     def start_towards(self, w: Array, system: System, q1: Array) -> None:
         if self.copies > 1:
@@ -191,6 +192,7 @@ class ShakeScheme(VariationalScheme):
         super().__init__(model, traced)
         if not model.constraints:
             return
+        self.consistent = False
         moved = self.carry("moved", self.memory.field())
         self.step = [self.step, self.memory.assign({moved: 1})]
         ahead = ca.if_else(moved.x, self.x.x, self.last_increment())

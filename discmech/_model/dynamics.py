@@ -14,11 +14,11 @@ import numpy as np
 
 from .._checks import Array
 from .._compile.memory import View
-from .._compile.program import Clear, Copy, Executable, Failure, Program, Stop, not_finite
+from .._compile.program import Clear, Copy, Executable, Failure, If, Program, Stop, While, not_finite
 from .._compile.symbol import SX
 from .._solve.elements import Element, Unknowns
 from .._solve.jacobian import SOFTNESS
-from .._solve.newton import Newton
+from .._solve.newton import Newton, squared_norms
 from .layout import Bound, Layout
 from .metric import Metric
 from .model import Memo, Model, jacobian, momentum, rate
@@ -52,25 +52,25 @@ class Dynamics:
         self.q: View = free_of.q if free_of else layout.coordinates()
         self.v: View = free_of.v if free_of else layout.coordinates()
         self.t: View = free_of.t if free_of else self.memory.field()
-        self.metric: Metric = (
-            free_of.metric if free_of else Metric(layout, self.q, lambda on: self.v[on].x, self.t.x)
-        )
+        self.metric: Metric = free_of.metric if free_of else Metric(layout, self.q, lambda on: self.v[on].x, self.t.x)
         self.prepare, self.update = self.metric.prepare, self.metric.update
         self._constraints = [] if free_of else layout.constraints
-        self._groups = [
-            layout.multipliers(term, singular_mass=self.metric.singular) for term in self._constraints
-        ]
+        self._groups = [layout.multipliers(term, singular_mass=self.metric.singular) for term in self._constraints]
         self.x, self.b = layout.coordinates(), layout.coordinates()
         self.y = [group.x for group in self._groups]
         self.c = [self.memory.like(field) for field in self.y]
-        self._reference = self.memory.field()
+        self._reference = self.memory.field(1, 2)
+        #: Set this where the constraints are redundant, for `accelerate` to allow for drift.
+        self.redundant = self.memory.field()
         self._cache = Memo()
 
         self._quadratic = not any(ca.depends_on(term.mass, term.v) for term in layout.lagrangian)
         self._linear = self._saddle(lambda term, x: self.at(term, term.mass) @ x, linear=True)
         self._measure: Program = [
             Clear(self._reference),
-            self.memory.assign(add={self._reference: ca.dot(self.metric.inverse.x * self.b.x, self.b.x)}),
+            self.memory.assign(
+                add={self._reference: squared_norms(self.metric.weight.x, self.metric.inverse.x * self.b.x)}
+            ),
         ]
 
     def at(self, term: Bound, expression: SX) -> SX:
@@ -85,9 +85,7 @@ class Dynamics:
         for term, y, c in zip(self._constraints, self.y, self.c, strict=True):
             x, G = self.x[term.on], self.at(term, term.derive(jacobian))
             elements.append(Element({x: G.T @ y.x, y: G @ x.x - c.x}, term.name))
-        return Newton(
-            self.memory, self.metric.unknowns(self.x), self._groups, elements, self._reference, linear=linear
-        )
+        return Newton(self.memory, self.metric.unknowns(self.x), self._groups, elements, self._reference, linear=linear)
 
     def _solve(self, setup: Program, newton: Newton, solve: Program) -> Solve:
         def explain(w: Array) -> str:
@@ -106,17 +104,45 @@ class Dynamics:
         for term in layout.forces:
             program.append(assign(add={self.b[term.on]: self.at(term, term.value)}, name=term.name))
         for term, c in zip(self._constraints, self.c, strict=True):
-            program.append(
-                assign({c: -self.at(term, rate(term.derive(rate), term.q, term.v, term.t))}, name=term.name)
-            )
+            program.append(assign({c: -self.at(term, rate(term.derive(rate), term.q, term.v, term.t))}, name=term.name))
         return program
 
     def accelerate(self, *, after_projection: bool = False) -> Solve:
         """Puts the acceleration in x and the multipliers in y."""
         factored = after_projection and self._quadratic
-        return self._solve(
-            self._bias, self._linear, self._linear.solve_again if factored else self._linear.solve
-        )
+        return self._solve(self._bias, self._linear, self._linear.solve_again if factored else self._linear.solve)
+
+    def on_constraints(self, program: Program) -> Program:
+        """Plays a program at the nearest point on the constraints if they are `redundant`, and else in place.
+
+        Off the constraints, redundant ones contradict each other, so no acceleration exists there.
+        """
+        if all(group.independent is not None and group.independent.all() for group in self._groups):
+            return program
+        there, back = self._excursion
+        return [If(self.redundant, there), program, If(self.redundant, back)]
+
+    @cached_property
+    def _excursion(self) -> tuple[Program, Program]:
+        memory, assign, jacobian = self.memory, self.memory.assign, self._linear.jacobian
+        q, v, p = (self.layout.coordinates() for _ in range(3))
+        going, count, step, size = (memory.field() for _ in range(4))
+        pull, momenta = [], []
+        for term in self.layout.lagrangian:
+            pull += assign(add={self.b[term.on]: self.at(term, term.mass) @ (q[term.on].x - self.q[term.on].x)})
+            momenta += assign(add={p[term.on]: self.at(term, term.derive(momentum))})
+        dq, weight = jacobian.residuals[self.x.start].x, self.metric.weight.x
+        gauss_newton: Program = [
+            [Clear(field) for field in (self.x, self.b, *self.y)],
+            pull,
+            [assign({c: -self.at(term, term.value)}) for term, c in zip(self._constraints, self.c, strict=True)],
+            [jacobian.factor, self._linear.residual, jacobian.substitute],
+            assign({self.q: self.q.x - dq}, add={step: ca.dot(weight, dq**2), size: ca.dot(weight, q.x**2)}),
+            assign({going: (step.x > 1e-29 * size.x) * (count.x < 15), count: count.x + 1, step: 0, size: 0}),
+        ]
+        settle: Program = [assign({going: 1, count: 0}), While(going, gauss_newton), Clear(p), momenta]
+        there: Program = [Copy(q, self.q), Copy(v, self.v), settle, self.project(p).program]
+        return there, [Copy(self.q, q), Copy(self.v, v)]
 
     def power(self, term: Bound) -> SX:
         """The power of a term in `Layout.powers`, once y holds the multipliers."""
@@ -131,9 +157,7 @@ class Dynamics:
         assign = self.memory.assign
         setup: list[Program] = [Copy(self.x, self.v), Copy(self.b, p)]
         for term, c in zip(self._constraints, self.c, strict=True):
-            slip = ca.if_else(
-                keep_slip, ca.jtimes(term.value, term.q, term.v), -ca.jacobian(term.value, term.t)
-            )
+            slip = ca.if_else(keep_slip, ca.jtimes(term.value, term.q, term.v), -ca.jacobian(term.value, term.t))
             setup.append(assign({c: self.at(term, slip)}, name=term.name))
         if self._quadratic:
             newton = self._linear
@@ -155,13 +179,13 @@ class Dynamics:
         """Replaces y by the least y with the same Gᵀy. That is G z, where GᵀG z = Gᵀy."""
         memory = self.memory
         z, weight, inverse, floor = (self.layout.coordinates() for _ in range(4))
-        reference = memory.field()
+        reference = memory.field(1, 2)
         setup: list[Program] = [Clear(z), Clear(weight), Clear(reference)]
         elements, finish = [], []
         for term, y in zip(self._constraints, self.y, strict=True):
             G, local = self.at(term, term.derive(jacobian)), z[term.on]
             # One weight for a whole instance, since a single column of G can vanish.
-            setup.append(memory.assign(add={weight[term.on]: ca.sumsqr(G), reference: ca.sumsqr(y.x)}))
+            setup.append(memory.assign(add={weight[term.on]: ca.sumsqr(G), reference: ca.vertcat(ca.sumsqr(y.x), 0)}))
             elements.append(Element({local: G.T @ (G @ local.x - y.x)}, term.name))
             finish.append(memory.assign({y: G @ local.x}))
         positive = ca.if_else(weight.x > 0, weight.x, 1)
@@ -182,16 +206,12 @@ class Dynamics:
     def _multipliers(self, w: Array) -> Array:
         return np.concatenate([np.zeros(0), *(y.of(w) for y in self.y)])
 
-    def solve_saddle(
-        self, shared: Array, q: Array, v: Array, t: float, b: Array, c: Array
-    ) -> tuple[Array, bool]:
+    def solve_saddle(self, shared: Array, q: Array, v: Array, t: float, b: Array, c: Array) -> tuple[Array, bool]:
         """The x with M x + Gᵀy = b and G x = c, and whether it exists. If not, x is a least-squares fit."""
         play = self._play("saddle", lambda: [self._measure, self._linear.solve])
         w = self.workspace(shared, q, v, t)
         self.b.of(w)[:] = b.ravel()
-        for field, part in zip(
-            self.c, np.split(c, np.cumsum([field.size for field in self.c])), strict=False
-        ):
+        for field, part in zip(self.c, np.split(c, np.cumsum([field.size for field in self.c])), strict=False):
             field.of(w)[:] = part
         play(w)
         return self.x.of(w).reshape(q.shape).copy(), not self._linear.failed.of(w)[0]
@@ -219,7 +239,8 @@ class Dynamics:
                 worst = np.nan_to_num(np.abs(self.x.of(w)), nan=np.inf).argmax()
                 name = self.layout.model.coordinate(*divmod(int(worst), q.shape[1]))
                 raise Failure(
-                    f"the mass matrix is singular, so nothing determines the acceleration of {name}"
+                    f"nothing determines the acceleration of {name}: the mass matrix is singular, or "
+                    "constraints join masses that differ by more than 1e12"
                 ) from None
             raise Failure(f"no acceleration satisfies all the constraints ({failure})") from None
         return w
@@ -233,9 +254,7 @@ class Dynamics:
         w = self._accelerated(shared, q, v, t, redundant=self.is_singular(shared, q, v, t, constraints=True))
         return self.x.of(w).copy(), self._multipliers(w)
 
-    def solve_velocity(
-        self, shared: Array, q: Array, guess: Array, t: float, p: Array
-    ) -> tuple[Array, Array]:
+    def solve_velocity(self, shared: Array, q: Array, guess: Array, t: float, p: Array) -> tuple[Array, Array]:
         """The velocity on the hidden constraint with ∂L/∂v = p - Gᵀy, and that y."""
         play = self._play("project", lambda: self.project(self.b).checked)
         w = self.workspace(shared, q, guess, t)

@@ -52,9 +52,7 @@ def _require(system: System, what: str, violation: tuple[Array, Array], symbol: 
     value, relative = violation
     if relative.max(initial=0) > TOLERANCE:
         worst = int(relative.argmax())
-        raise ModelError(
-            f"{what} violates {_constraint_name(system, worst)}: {symbol} = {value[worst]:.3g}.{advice}"
-        )
+        raise ModelError(f"{what} violates {_constraint_name(system, worst)}: {symbol} = {value[worst]:.3g}.{advice}")
 
 
 def require_position(system: System, name: str, q: Array, t: float, advice: str = "") -> None:
@@ -95,9 +93,7 @@ def project_momentum(system: System, q: Array, guess: Array, t: float, p: Array,
     try:
         v, impulse = dynamics_of(system._model).solve_velocity(system._shared, q, guess, t, p)
     except Failure as failure:
-        raise ModelError(
-            f"No velocity on the constraints was found for the initial momentum: {failure}."
-        ) from None
+        raise ModelError(f"No velocity on the constraints was found for the initial momentum: {failure}.") from None
     if exact and impulse.size:
         found = system.at(q.ravel(), v.ravel(), t).p.reshape(p.shape)
         if np.abs(found - p).max() > TOLERANCE * np.abs(p).max():

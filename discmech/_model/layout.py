@@ -51,8 +51,7 @@ class Layout:
         self.registers: View = beside.registers if beside else self.memory.field(model.registers)
         self._own: dict[Piece, View] = {}
         self.lagrangian, self.constraints, self.forces = (
-            [self.bind(piece) for piece in pieces]
-            for pieces in (model.lagrangian, model.constraints, model.forces)
+            [self.bind(piece) for piece in pieces] for pieces in (model.lagrangian, model.constraints, model.forces)
         )
 
     def bind(self, piece: Piece) -> Bound:
@@ -74,9 +73,7 @@ class Layout:
         powers = {term: -ca.jacobian(term.value, term.t) for term in self.lagrangian}
         powers |= {term: ca.jacobian(term.value, term.t) for term in self.constraints}
         powers |= {term: ca.dot(term.value, term.v) for term in self.forces}
-        return {
-            term: power for term, power in powers.items() if term.piece and term.piece.accounts is not None
-        }
+        return {term: power for term, power in powers.items() if term.piece and term.piece.accounts is not None}
 
     def latch(self, q: View) -> list[Call]:
         """Bring the registers up to the position q."""
@@ -84,9 +81,7 @@ class Layout:
         for piece in self.model.latches:
             assert piece.taps is not None
             term = self.bind(piece)
-            calls += self.memory.assign(
-                {self.registers[piece.taps]: term.at(term.value, q[term.on].x, None, ca.SX(0))}
-            )
+            calls += self.memory.assign({self.registers[piece.taps]: term.at(term.value, q[term.on].x, None, ca.SX(0))})
         return calls
 
     def coordinates(self, copies: int = 1) -> View:
@@ -97,9 +92,7 @@ class Layout:
         """New unknowns for a constraint. If the mass can be singular, a block's own constraints brace it."""
         assert term.piece
         field = self.memory.field(len(term.on), copies * term.value.numel())
-        return Multipliers(
-            field, term.piece.independent, term.piece.anchor, singular_mass and term.on.shape[1] == 1
-        )
+        return Multipliers(field, term.piece.independent, term.piece.anchor, singular_mass and term.on.shape[1] == 1)
 
     def merge(self, terms: Sequence[Bound], name: str, *, vector: bool = False) -> Bound:
         """The sum of the terms as one function of all blocks. `vector` is for values shaped like q."""
@@ -123,7 +116,5 @@ class Layout:
 
     def workspace(self, shared: Array) -> Array:
         w = self.memory.workspace()
-        self.shared.of(w)[: self.model.shared], self.registers.of(w)[:] = np.split(
-            shared, [self.model.shared]
-        )
+        self.shared.of(w)[: self.model.shared], self.registers.of(w)[:] = np.split(shared, [self.model.shared])
         return w

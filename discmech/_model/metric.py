@@ -57,9 +57,7 @@ class Metric:
             own = term.at(ca.fabs(ca.diag(term.mass)), q[term.on].x, velocity(term.on), t)
             pooled = _pool(own, rows, columns)
             share = ca.sum2(pooled.reshape((model.size, -1))) / blocks_in_all.x
-            gather.append(
-                memory.assign(add={self.weight[term.on]: pooled, self.floor[term.on]: own, mean: share})
-            )
+            gather.append(memory.assign(add={self.weight[term.on]: pooled, self.floor[term.on]: own, mean: share}))
 
         self.singular = not (diagonal and massive.all())
         fallback = ca.if_else(mean.x > 0, mean.x, ca.if_else(ca.sum1(mean.x) > 0, ca.sum1(mean.x), 1))

@@ -97,5 +97,10 @@ class Problem:
             changes["parameters"] = {**arguments["parameters"], **checked_parameters(changes["parameters"])}
         return Problem(**arguments | changes)
 
+    def _state(self) -> tuple[Array, Array]:
+        """The initial q and v, as (blocks, size)."""
+        shape = self.system._model.blocks, self.system._model.size
+        return self.q0.reshape(shape), self.v0.reshape(shape)
+
     def __repr__(self) -> str:
         return f"<Problem: dim={self.system.dim}, t from {self.t0:g} to {self.t_end:g}>"

@@ -54,9 +54,7 @@ class State:
 
     @cached_property
     def constraints(self) -> Array:
-        return np.concatenate(
-            [np.zeros(0), *(self._values(piece).ravel() for piece in self._model.constraints)]
-        )
+        return np.concatenate([np.zeros(0), *(self._values(piece).ravel() for piece in self._model.constraints)])
 
     @cached_property
     def constraint_jacobian(self) -> Array:

@@ -45,9 +45,7 @@ class System:
             raise ModelError(f"dim must be a number of coordinates or (blocks, size), but it is {dim!r}.")
         shape = tuple(_checks.count("dim", size) for size in sizes)
         if not isinstance(symmetries or {}, Mapping) or not all(isinstance(k, str) for k in symmetries or {}):
-            raise ModelError(
-                "symmetries must be a dict of names and generators, such as {'Lz': lambda q: ...}."
-            )
+            raise ModelError("symmetries must be a dict of names and generators, such as {'Lz': lambda q: ...}.")
         values = terms.checked_parameters(parameters)
         with compiling():
             generators = {

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from .. import _checks
 from .._checks import Array, Indices
 from .._compile.symbol import SX, symbols
-from .._compile.trace import capital, named_arguments, trace
+from .._compile.trace import capital, named_arguments, require_equations, trace
 from .._errors import ModelError
 from .model import Piece
 
@@ -27,9 +27,7 @@ def checked_parameters(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Ar
     values = {}
     for name, value in (given or {}).items():
         if not isinstance(name, str) or not name.isidentifier() or name in ("q", "v", "t"):
-            raise ModelError(
-                f"A parameter needs a Python name other than q, v and t, so {name!r} will not do."
-            )
+            raise ModelError(f"A parameter needs a Python name other than q, v and t, so {name!r} will not do.")
         values[name] = _checks.array(f"The parameter {name}", value)
     return MappingProxyType(values)
 
@@ -73,9 +71,7 @@ class Term:
         values = {}
         for key, value in checked_parameters(parameters).items():
             if value.ndim and len(value) != len(blocks):
-                raise ModelError(
-                    f"The parameter {key} of {label} has {len(value)} values for {len(blocks)} instances."
-                )
+                raise ModelError(f"The parameter {key} of {label} has {len(value)} values for {len(blocks)} instances.")
             values[key] = value if value.ndim else np.broadcast_to(value, len(blocks))
         self.__dict__.update(function=function, on=blocks, parameters=MappingProxyType(values), name=name)
 
@@ -130,9 +126,7 @@ def traced(
     return ca.Function("piece", [q, v, t, shared_column, own_column], [result]), result_shape
 
 
-def pieces(
-    given: Functions | None, role: Role, shape: tuple[int, ...], shared: Mapping[str, Array]
-) -> list[Piece]:
+def pieces(given: Functions | None, role: Role, shape: tuple[int, ...], shared: Mapping[str, Array]) -> list[Piece]:
     """Trace a function of the whole system, or a list of terms."""
     blocks, size = shape if len(shape) == 2 else (1, shape[0])
     if given is None:
@@ -143,25 +137,20 @@ def pieces(
         def whole(instance: int, row: int | None = None) -> str:
             return f"constraint {row}" if row is not None and role is CONSTRAINTS else role.whole
 
-        return (
-            [Piece(function, np.arange(blocks)[None], np.zeros((1, 0)), whole)] if function.nnz_out(0) else []
-        )
+        return [Piece(function, np.arange(blocks)[None], np.zeros((1, 0)), whole)] if function.nnz_out(0) else []
 
     result = []
     for index, term in enumerate([given] if isinstance(given, Term) else given):
         if not isinstance(term, Term):
             raise ModelError(
-                f"{capital(role.whole)} must be one function or a list of dm.Term, "
-                f"but the list holds {term!r:.60}."
+                f"{capital(role.whole)} must be one function or a list of dm.Term, but the list holds {term!r:.60}."
             )
         name = f"{role.term} {term.name!r}" if term.name else f"{role.term} {index}"
         if len(shape) != 2:
             raise ModelError(f"{capital(name)} needs a system of blocks: give dim=(blocks, size).")
         outside = term.on[(term.on < 0) | (term.on >= blocks)]
         if outside.size:
-            raise ModelError(
-                f"{capital(name)} is on block {outside[0]}, but the blocks are 0 to {blocks - 1}."
-            )
+            raise ModelError(f"{capital(name)} is on block {outside[0]}, but the blocks are 0 to {blocks - 1}.")
         if len(term.on):
             function = _checked(term.function, name, role, (term.on.shape[1], size), shared, term.parameters)
             if function.nnz_out(0):
@@ -197,6 +186,8 @@ def _checked(
     found = f"shape {result}" if result is not None else f"{length} numbers"
     if role.result == "number" and length != 1:
         raise ModelError(f"{capital(name)} must return one number, but it returns {found}.")
+    if role is CONSTRAINTS:
+        require_equations(function(*function.sx_in()), name)
     if role.result in ("vector", "vectors"):
         like_q = length == n and (result is None or len(result) < 2 or result == shape)
         several = role.result == "vectors" and result is not None and result[1:] == shape and length > 0

@@ -47,16 +47,11 @@ class Assembly:
         #: A constraint on bodies can involve any motion, so then nothing may be moved or held without it.
         self._anchored = any(use.bodies for use in parts.constraints)
         self._names = [
-            piece.name(k)
-            for piece in self._model.constraints
-            for k in range(len(piece.on))
-            for _ in range(piece.width)
+            piece.name(k) for piece in self._model.constraints for k in range(len(piece.on)) for _ in range(piece.width)
         ]
         labels = parts.joint_labels()
         closing = {labels[k] for k, closer in enumerate(parts.topology.closer) if closer == k}
-        firm = {labels[k] for k in np.flatnonzero(parts.plain)} | {
-            f"body {name!r}" for name in parts.body_names
-        }
+        firm = {labels[k] for k in np.flatnonzero(parts.plain)} | {f"body {name!r}" for name in parts.body_names}
         users = {use.label for use in parts.constraints}
         self._blamed, self._firm, self._users = (
             np.array([name in names for name in self._names]) for names in (closing | users, firm, users)
@@ -69,9 +64,7 @@ class Assembly:
         shared = np.concatenate([self._parameters, self.registers])
         return (piece.derive(recipe) if recipe else piece).evaluate(self.q, self.v, self._t, shared)
 
-    def _stack(
-        self, shares: Iterable[tuple[Piece, Indices]], value: Recipe | None, slope: Recipe
-    ) -> tuple[Array, Any]:
+    def _stack(self, shares: Iterable[tuple[Piece, Indices]], value: Recipe | None, slope: Recipe) -> tuple[Array, Any]:
         """The pieces' values and their sparse matrix of slopes, with each instance in its given rows."""
         values, triples = [np.zeros((2, 0))], [np.zeros((3, 0))]
         for piece, rows in shares:
@@ -95,9 +88,7 @@ class Assembly:
 
     def _columns(self, joints: Iterable[int]) -> Indices:
         first = self._parts.first_coordinate
-        return np.array(
-            [k for joint in joints for k in range(first[joint], first[joint + 1])], dtype=np.int64
-        )
+        return np.array([k for joint in joints for k in range(first[joint], first[joint + 1])], dtype=np.int64)
 
     def _least_change(self, metric: Any, A: Any, b: Array, firm: Any) -> Array:
         """The least x, in that metric, with A x = b. Rows that are not `firm` may be redundant or at odds."""
@@ -117,9 +108,7 @@ class Assembly:
     def _refusal(self, what: str, residual: Array) -> ModelError:
         errors = np.nan_to_num(np.abs(residual[: len(self._names)]), nan=np.inf)
         worst = np.where(self._blamed | ~self._blamed.any(), errors, -1).argmax()
-        return ModelError(
-            f"The mechanism cannot be assembled with these {what}: {self._names[worst]} cannot close."
-        )
+        return ModelError(f"The mechanism cannot be assembled with these {what}: {self._names[worst]} cannot close.")
 
     def move(self, positions: Targets, velocities: Targets, *, project: bool) -> None:
         parts = self._parts
@@ -241,9 +230,7 @@ class Assembly:
         parts = self._parts
         offset, turn, angles = parts.joints[joint]._transform(x)
         first = 3 * parts.first_angle[joint]
-        self.registers[first : first + 3 * len(angles)] = np.ravel(
-            [angles, np.cos(angles), np.sin(angles)], "F"
-        )
+        self.registers[first : first + 3 * len(angles)] = np.ravel([angles, np.cos(angles), np.sin(angles)], "F")
         axes, origin = parts.axes[joint], parts.origins[joint, 0]
         turn = np.hstack([turn[0], axes @ turn[1:]])
         return turn, origin + axes @ np.asarray(offset) - rotations.matrix(turn) @ origin

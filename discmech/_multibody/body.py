@@ -78,9 +78,7 @@ def _inertia(name: str, given: ArrayLike) -> Array:
         inertia = (inertia + inertia.T) / 2
         least = np.linalg.eigvalsh(inertia)[0]
     else:
-        raise ModelError(
-            f"{name} must be three principal moments or a 3x3 matrix, but its shape is {inertia.shape}."
-        )
+        raise ModelError(f"{name} must be three principal moments or a 3x3 matrix, but its shape is {inertia.shape}.")
     if least < -1e-13 * np.abs(inertia).max():
         raise ModelError(f"{name} must have no negative principal moment, but one is {least:.3g}.")
     return _checks.frozen(inertia)

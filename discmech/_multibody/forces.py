@@ -93,9 +93,7 @@ def each_coordinate(name: str, value: Any, joint: Any) -> Any:
     value = np.asarray(value, dtype=object) if isinstance(value, list | tuple) else value
     if np.shape(value) not in ((), (1,), np.shape(joint.position)):
         count = np.size(joint.position)
-        raise Untraceable(
-            f"its {name} has shape {np.shape(value)}, but the joint's coordinates number {count}"
-        )
+        raise Untraceable(f"its {name} has shape {np.shape(value)}, but the joint's coordinates number {count}")
     return value + 0 * joint.position
 
 
@@ -107,12 +105,8 @@ def _joint_spring(joint: Any, stiffness: Any, rest: Any) -> Any:
 class JointSpring(Potential):
     """The energy ½ Σ stiffness (position - rest)² in a joint's coordinates: a rotational spring, in a hinge."""
 
-    def __init__(
-        self, joint: str, *, stiffness: ArrayLike, rest: ArrayLike = 0.0, name: str | None = None
-    ) -> None:
-        super().__init__(
-            _joint_spring, joints=[joint], parameters={"stiffness": stiffness, "rest": rest}, name=name
-        )
+    def __init__(self, joint: str, *, stiffness: ArrayLike, rest: ArrayLike = 0.0, name: str | None = None) -> None:
+        super().__init__(_joint_spring, joints=[joint], parameters={"stiffness": stiffness, "rest": rest}, name=name)
 
 
 def _joint_damper(joint: Any, damping: Any) -> Any:
@@ -165,21 +159,16 @@ class Wrench(Force):
     ) -> None:
         given = {"force": force, "torque": torque} | ({} if at is None else {"at": at})
         parameters = {
-            key: _checks.array(f"A wrench's {key}", np.zeros(3) if callable(x) else x, (3,))
-            for key, x in given.items()
+            key: _checks.array(f"A wrench's {key}", np.zeros(3) if callable(x) else x, (3,)) for key, x in given.items()
         }
         signals = [x if callable(x) else None for x in (force, torque)]
 
         def varying(body: Any, force: Any, torque: Any, at: Any, follows: Any, t: Any) -> Any:
-            force, torque = (
-                np.stack(f(t)) if f else x for f, x in zip(signals, (force, torque), strict=True)
-            )
+            force, torque = (np.stack(f(t)) if f else x for f, x in zip(signals, (force, torque), strict=True))
             return _wrench(body, force, torque, at, follows)
 
         function = varying if any(signals) else _wrench
-        super().__init__(
-            function, bodies=[body], parameters={**parameters, "follows": bool(follows)}, name=name
-        )
+        super().__init__(function, bodies=[body], parameters={**parameters, "follows": bool(follows)}, name=name)
 
     def _resolve(self, centres: Centres) -> tuple[Function, Mapping[str, Array]]:
         return self._function, {"at": centres(self.bodies[0]), **self._parameters}

@@ -50,9 +50,7 @@ class Quaternions(Form):
 
     def kinetic(self, r: Any, dr: Any, inertia: Any) -> Any:
         half = rotations.product(rotations.conjugate(r), dr)[1:]
-        return 2 * sum(
-            (1 + (i != j)) * inertia[i, j] * (half[i] * half[j]) for i in range(3) for j in range(i + 1)
-        )
+        return 2 * sum((1 + (i != j)) * inertia[i, j] * (half[i] * half[j]) for i in range(3) for j in range(i + 1))
 
     def constraints(self, r: Any) -> list[Any]:
         return [r @ r - 1]
@@ -76,9 +74,7 @@ class Directors(Form):
 
     def kinetic(self, r: Any, dr: Any, inertia: Any) -> Any:
         rates, E = dr.reshape(3, 3), _second_moments(inertia)
-        return (
-            sum((1 + (i != j)) * E[i, j] * (rates[i] @ rates[j]) for i in range(3) for j in range(i + 1)) / 2
-        )
+        return sum((1 + (i != j)) * E[i, j] * (rates[i] @ rates[j]) for i in range(3) for j in range(i + 1)) / 2
 
     def constraints(self, r: Any) -> list[Any]:
         d = r.reshape(3, 3)

@@ -69,9 +69,7 @@ def _piece(
     on_constraints: bool,
 ) -> Piece:
     use = uses[0]
-    bodies, joints = (
-        np.array([getattr(u, kind) for u in uses], dtype=np.int64) for kind in ("bodies", "joints")
-    )
+    bodies, joints = (np.array([getattr(u, kind) for u in uses], dtype=np.int64) for kind in ("bodies", "joints"))
     given = {name: np.array([u.parameters[name] for u in uses]) for name in sorted(use.parameters)}
     geometry = {
         "centres": parts.centres[bodies],
@@ -108,25 +106,16 @@ def _piece(
     ]
     place = iter(places)
     body_frames = [
-        BodyFrame(frames[next(place)], data["centres"][k], data["rotations"][k])
-        for k in range(len(use.bodies))
+        BodyFrame(frames[next(place)], data["centres"][k], data["rotations"][k]) for k in range(len(use.bodies))
     ]
     joint_frames = []
     for k, share in zip(range(len(counts)), np.split(symbols(turns, (-1,)), np.cumsum(counts)), strict=False):
-        parent, child = (
-            frames[next(place)]._fixed(data["anchors"][k, end], data["bases"][k, end]) for end in (0, 1)
-        )
-        joint_frames.append(
-            JointFrames(type(parts.joints[use.joints[k]]), parent, child, data["constants"][k], share)
-        )
+        parent, child = (frames[next(place)]._fixed(data["anchors"][k, end], data["bases"][k, end]) for end in (0, 1))
+        joint_frames.append(JointFrames(type(parts.joints[use.joints[k]]), parent, child, data["constants"][k], share))
 
     named |= given_named | {"t": symbols(t, ())}
-    wanted = named_arguments(
-        use.function, use.label, ["body"] * len(use.bodies) + ["joint"] * len(counts), named
-    )
-    result, _ = trace(
-        use.function, use.label, *body_frames, *joint_frames, **{key: named[key] for key in wanted}
-    )
+    wanted = named_arguments(use.function, use.label, ["body"] * len(use.bodies) + ["joint"] * len(counts), named)
+    result, _ = trace(use.function, use.label, *body_frames, *joint_frames, **{key: named[key] for key in wanted})
     value = finish(Traced(use, body_frames, joint_frames, result, q, v, t))
 
     # Of all the geometry, an instance keeps only what its function reads.
@@ -135,9 +124,7 @@ def _piece(
         np.hstack([own_values(x, len(uses)) for x in (given, geometry)]),
     )
     used = _read(value, own)
-    function = ca.Function(
-        "piece", [q, v, t, shared_column, ca.vertcat(own[used, :], turns)], [ca.densify(value)]
-    )
+    function = ca.Function("piece", [q, v, t, shared_column, ca.vertcat(own[used, :], turns)], [ca.densify(value)])
     labels = [u.label for u in uses]
     return Piece(function, on, values[:, used], lambda instance, row=None: labels[instance], taps)
 

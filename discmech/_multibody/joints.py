@@ -131,13 +131,9 @@ class Spherical(Joint):
 
 
 class _OnAxis(Joint):
-    def __init__(
-        self, parent: str, child: str, *, at: ArrayLike, axis: ArrayLike, name: str | None = None
-    ) -> None:
+    def __init__(self, parent: str, child: str, *, at: ArrayLike, axis: ArrayLike, name: str | None = None) -> None:
         super().__init__(parent, child, name)
-        self._place(
-            _checks.array(f"The point `at` {self._of}", at), _checks.array(f"The axis {self._of}", axis)
-        )
+        self._place(_checks.array(f"The point `at` {self._of}", at), _checks.array(f"The axis {self._of}", axis))
 
 
 class _Turning(_OnAxis):
@@ -256,9 +252,7 @@ class Universal(Joint):
 
     _size = _angles = 2
 
-    def __init__(
-        self, parent: str, child: str, *, at: ArrayLike, axes: ArrayLike, name: str | None = None
-    ) -> None:
+    def __init__(self, parent: str, child: str, *, at: ArrayLike, axes: ArrayLike, name: str | None = None) -> None:
         super().__init__(parent, child, name)
         self._place(_checks.array(f"The point `at` {self._of}", at))
         pair = _checks.array(f"The axes {self._of}", axes, (2, 3))
@@ -284,9 +278,7 @@ class Universal(Joint):
 class Weld(Joint):
     """Holds the bodies together. Its reaction is about `at`, which is by default the child's centre of mass."""
 
-    def __init__(
-        self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None
-    ) -> None:
+    def __init__(self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None) -> None:
         super().__init__(parent, child, name)
         self._place(at)
 
@@ -298,9 +290,7 @@ class Weld(Joint):
 class Distance(Joint):
     """A massless rod between the points `at=(on_parent, on_child)`, by default the centres of mass."""
 
-    def __init__(
-        self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None
-    ) -> None:
+    def __init__(self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None) -> None:
         super().__init__(parent, child, name)
         self._ends = None if at is None else _checks.array(f"The points `at` {self._of}", at, (2, 3))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._checks import Array, Indices
 from .._compile.symbol import SX, column, symbols
-from .._compile.trace import capital
+from .._compile.trace import capital, require_equations
 from .._errors import ModelError
 from .._model.metric import FLOOR
 from .._model.model import Model, Piece, Report, Twin
@@ -38,9 +38,7 @@ class Lowering:
         parts, form, n = self._parts, self._form, len(self._parts.bodies)
 
         def body(q: Any, v: Any, mass: Any, inertia: Any, gravity: Any) -> Any:
-            return mass * (v[0, :3] @ v[0, :3] / 2 + gravity @ q[0, :3]) + form.kinetic(
-                q[0, 3:], v[0, 3:], inertia
-            )
+            return mass * (v[0, :3] @ v[0, :3] / 2 + gravity @ q[0, :3]) + form.kinetic(q[0, 3:], v[0, 3:], inertia)
 
         def angular(q: Any, v: Any) -> Any:
             return [[cross(axis, q[0, :3]), form.turn(q[0, 3:], axis)] for axis in np.eye(3)]
@@ -88,9 +86,7 @@ class Lowering:
     def _each_body(self, function: Function, **own: Array) -> Piece:
         names, n = list(self._parts.body_names), len(self._parts.bodies)
         result, _ = traced(function, "a body", "qv", (1, self._form.size), self._shared, own)
-        return Piece(
-            result, np.arange(n)[:, None], own_values(own, n), lambda k, row=None: f"body {names[k]!r}"
-        )
+        return Piece(result, np.arange(n)[:, None], own_values(own, n), lambda k, row=None: f"body {names[k]!r}")
 
     def _each_joint(
         self, function: Function, wanted: Callable[[Any], Any] = bool, **options: Any
@@ -189,23 +185,20 @@ def _of_positions(traced: Traced, kind: str) -> SX:
 
 def _potential(traced: Traced) -> SX:
     if traced.result.numel() != 1:
-        raise ModelError(
-            f"{capital(traced.use.label)} must return one number, but it returns {traced.result.numel()}."
-        )
+        raise ModelError(f"{capital(traced.use.label)} must return one number, but it returns {traced.result.numel()}.")
     return -_of_positions(traced, "potential")
 
 
 def _constraint(traced: Traced) -> SX:
     if not traced.result.numel():
         raise ModelError(f"{capital(traced.use.label)} returns no equations.")
+    require_equations(traced.result, traced.use.label)
     return _of_positions(traced, "constraint")
 
 
 def _force(traced: Traced) -> SX:
     """The generalized force that has the same virtual power as the loads."""
-    rates = column(
-        [[(b.velocity, b.angular_velocity) for b in traced.bodies], [j.velocity for j in traced.joints]]
-    )
+    rates = column([[(b.velocity, b.angular_velocity) for b in traced.bodies], [j.velocity for j in traced.joints]])
     if traced.result.numel() != rates.numel():
         raise ModelError(
             f"{capital(traced.use.label)} must return a force and a torque for each body and an effort for each "
@@ -219,8 +212,6 @@ def _reaction(traced: Traced) -> SX:
     joint, twist = traced.joints[0], ca.SX.sym("twist", 6)
     shift, turn = symbols(twist, (2, 3))
     child = joint._child
-    moved = Frame(
-        child.position + shift, child.rotation + cross(turn, child.rotation), child._spin, child._rate
-    )
+    moved = Frame(child.position + shift, child.rotation + cross(turn, child.rotation), child._spin, child._rate)
     equations = column(joint._kind._equations(joint._parent, moved, joint._constant))
     return ca.vec(-ca.substitute(ca.jacobian(equations, twist), twist, ca.SX.zeros(6)))

@@ -39,8 +39,9 @@ def _names(kind: str, given: Sequence[str | None], defaults: Sequence[str]) -> d
         taken.add(name)
     numbers: dict[str, int] = {}
     copies: dict[str, int] = {}
-    for number, (name, default) in enumerate(zip(given, defaults, strict=True)):
-        while name is None or (name in taken and given[number] is None):
+    for number, (own, default) in enumerate(zip(given, defaults, strict=True)):
+        name = own or ""
+        while not own and (not name or name in taken):
             copies[default] = copies.get(default, 0) + 1
             name = default if copies[default] == 1 else f"{default} {copies[default]}"
         taken.add(name)
@@ -54,9 +55,7 @@ class Parts:
     def __init__(self, bodies: Sequence[Body], joints: Sequence[Joint], elements: Sequence[Element]) -> None:
         self.bodies, self.joints, self.elements = bodies, joints, elements
         self.body_names = _names("bodies", *[[body.name for body in bodies]] * 2)
-        self.joint_names = _names(
-            "joints", [j.name for j in joints], [f"{j.parent}-{j.child}" for j in joints]
-        )
+        self.joint_names = _names("joints", [j.name for j in joints], [f"{j.parent}-{j.child}" for j in joints])
         kinds = [f"{type(e).__name__} {'-'.join(e.bodies + e.joints)}" for e in elements]
         self.element_names = _names("forces or constraints", [e.name for e in elements], kinds)
 
@@ -73,17 +72,13 @@ class Parts:
             ],
             dtype=np.int64,
         ).reshape(-1, 2)
-        geometry = [
-            joint._geometry(*self.centres[ends]) for joint, ends in zip(joints, self.ends, strict=True)
-        ]
+        geometry = [joint._geometry(*self.centres[ends]) for joint, ends in zip(joints, self.ends, strict=True)]
         #: As assembled: the origins of each joint's two frames, their axes, and the joint's constant.
         self.origins = np.array([g[:2] for g in geometry]).reshape(-1, 2, 3)
         self.axes = np.array([joint._axes for joint in joints]).reshape(-1, 3, 3)
         self.constants = np.array([g[2] for g in geometry])
         #: The same in the axes of each of its two bodies, from their centres.
-        self.anchors = np.einsum(
-            "jeki,jek->jei", self.rotations[self.ends], self.origins - self.centres[self.ends]
-        )
+        self.anchors = np.einsum("jeki,jek->jei", self.rotations[self.ends], self.origins - self.centres[self.ends])
         self.bases = np.einsum("jeki,jkl->jeil", self.rotations[self.ends], self.axes)
         #: Where each joint's coordinates, and its angles, start among those of all joints.
         self.first_coordinate = np.cumsum([0, *(joint._size for joint in joints)])
@@ -115,9 +110,7 @@ class Parts:
             raise ModelError(f"In {user}: {unknown('joint', name, self.joint_names)}")
         joint = self.joints[self.joint_names[name]]
         if not joint._size:
-            raise ModelError(
-                f"In {user}: joint {name!r} is a {type(joint).__name__}, which has no coordinates."
-            )
+            raise ModelError(f"In {user}: joint {name!r} is a {type(joint).__name__}, which has no coordinates.")
         return self.joint_names[name]
 
     def joint_labels(self) -> list[str]:

@@ -5,26 +5,26 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
-from .._checks import Array
 from .._compile import native
 from .._compile.program import Failure
+from .._compile.trace import capital
 from .._errors import ModelError, StepError
 from .._methods import registry
+from .._methods.adaptive import Dop853
 from .._methods.method import Method
-from .._methods.scheme import Scheme
 from .._model.problem import Problem
+from .._model.system import System
 from .._model.terms import Function
-from .checkpoint import Checkpoint, probe_near, signature
-from .grid import Grid
-from .motion import Motion, Snapshot
+from .motion import Motion
 from .observers import Observer
-from .outputs import Outputs
 from .progress import progress_bar
+from .starting import begin, go_on
 from .store import Store
 from .trajectory import Stats, Trajectory
 
@@ -66,33 +66,19 @@ def integrate(
     chosen, system = registry.get(method), problem.system
     h, every = _step_size(h), min(_checks.count("save_every", save_every), 2**60)
     t_end = problem.t_end if t_end is None else _checks.number("t_end", t_end)
-    q, v = system._blocks("q0", problem.q0), system._blocks("v0", problem.v0)
-
     if resume is None:
-        grid, t_start = Grid(problem.t0, h if t_end >= problem.t0 else -h), problem.t0
-        probe = probe_near(q, v)
-        origin = Checkpoint(grid, 0, {}, probe, signature(system, probe, grid.t0))
+        motion, origin = begin(problem, chosen, h, t_end, q1, states=bool(save_states))
+    elif q1 is None:
+        motion, origin = go_on(problem, chosen, h, t_end, resume, states=bool(save_states))
     else:
-        origin, t_start = _resumable(resume, problem, chosen, h, t_end, q1), float(resume.t[-1])
-        grid = origin.grid
+        raise ModelError("q1 starts a run, so it cannot go with resume.")
+    grid, scheme, (q, v) = motion.grid, motion.scheme, problem._state()
+    t_start = problem.t0 if resume is None else float(resume.t[-1])
     last, remainder = grid.reach(t_end)
-
-    scheme = chosen._scheme(system._model)
-    scheme.validate(system, q, v, problem.t0)
-    motion = Motion(scheme, _outputs(scheme, problem, q, v, states=save_states), system, grid)
-    if resume is not None:
-        _require_layout(origin, scheme, chosen)
-        motion.restore(Snapshot(origin.step, origin.carried))
-    else:
-        scheme.start(motion.w, system, q, v)
-        if q1 is not None:
-            scheme.start_towards(motion.w, system, system._blocks("q1", q1))
 
     observers = {name: Observer(name, f, system, q, v, problem.t0) for name, f in (observe or {}).items()}
     ends_apart = t_end != t_start and (remainder != 0 or last % every != 0 or last == motion.k)
-    store = Store(
-        motion.outputs, observers, 1 + last // every - motion.k // every + ends_apart, states=save_states
-    )
+    store = Store(motion.outputs, observers, 1 + last // every - motion.k // every + ends_apart, states=save_states)
     try:
         ahead = grid.reach(t_start)[1]
         store.append(np.array([t_start]), motion.row_ahead(ahead) if ahead else motion.row())
@@ -111,7 +97,7 @@ def integrate(
             compile_seconds=seconds,
             run_seconds=time.perf_counter() - started - seconds,
         )
-        checkpoint = Checkpoint(grid, motion.k, motion.snapshot().carried, origin.probe, origin.signature)
+        checkpoint = replace(origin, step=motion.k, carried=motion.snapshot().carried)
         return Trajectory(chosen.name, arrays, stats, checkpoint, system._model.notes)
 
     try:
@@ -124,7 +110,7 @@ def integrate(
         _keep_present(motion, store, origin.step, every)
         reached = grid.time(motion.k)
         if isinstance(stop, Failure):
-            raise StepError(_complaint(chosen, reached, h, stop), reached, result()) from stop.__cause__
+            raise StepError(_complaint(chosen, system, reached, h, stop), reached, result()) from stop.__cause__
         stop.trajectory = result()  # type: ignore[union-attr]
         stop.add_note(f"The run up to t = {reached:g} is in this exception's `trajectory`.")
         raise
@@ -137,32 +123,26 @@ def _step_size(h: float) -> float:
     return h
 
 
-def _outputs(scheme: Scheme, problem: Problem, q: Array, v: Array, *, states: bool) -> Outputs:
-    point = problem.system._shared, q, v, problem.t0
-    try:
-        redundant = scheme.dynamics.require_solvable(*point)
-    except Failure as failure:
-        raise ModelError(f"At the initial state, {failure}.") from None
-    options = {"multipliers": bool(states), "redundant": bool(states and redundant)}
-    return scheme.cache.memo((Outputs, *options.values()), lambda: Outputs(scheme, **options))
-
-
 def _advance(motion: Motion, store: Store, last: int, every: int, report: Callable[[], None]) -> None:
     """Step to the index `last` in chunks. An interrupted chunk is undone, so state and store always agree."""
-    chunk = 1
+    chunk, longest = 1, last
     while motion.k < last:
         before, filled, started = motion.snapshot(), store.filled, time.perf_counter()
         try:
             times, table, failure = motion.advance(min(last, motion.k + chunk), every)
             store.append(times, table)
-        except BaseException:
+        except BaseException as error:
             motion.restore(before)
             store.filled = filled
+            if isinstance(error, ModelError) and chunk > 1:
+                # An observer failed somewhere in the chunk. Shorter chunks close in on the place.
+                chunk = longest = chunk // 2
+                continue
             raise
         if failure:
             raise failure
         done = motion.k - before.k
-        chunk = max(1, min(16 * done, int(done * _CHUNK_SECONDS / max(time.perf_counter() - started, 1e-9))))
+        chunk = max(1, min(longest, 16 * done, int(done * _CHUNK_SECONDS / max(time.perf_counter() - started, 1e-9))))
         report()
 
 
@@ -176,37 +156,11 @@ def _keep_present(motion: Motion, store: Store, first: int, every: int) -> None:
         motion.retreat()
 
 
-def _complaint(method: Method, t: float, h: float, failure: Failure) -> str:
-    if failure.__cause__:
-        advice = ""
-    elif "not finite" in str(failure):
-        advice = " Check that the model is defined where the motion goes, or reduce h."
-    else:
-        advice = " Reduce h, or check that the constraints can be met there."
+def _complaint(method: Method, system: System, t: float, h: float, failure: Failure) -> str:
+    remedies = [] if isinstance(method, Dop853) else ["reduce h"]
+    if "not finite" in str(failure):
+        remedies.append("check that the model is defined where the motion goes")
+    elif system._model.constraints:
+        remedies.append("check that the constraints can be met there")
+    advice = f" {capital(', or '.join(remedies))}." if remedies and not failure.__cause__ else ""
     return f"{method.name!r} with h = {h:g} could not go on from t = {t:.9g}: {failure}.{advice}"
-
-
-def _resumable(
-    run: Trajectory, problem: Problem, method: Method, h: float, t_end: float, q1: object
-) -> Checkpoint:
-    if not isinstance(run, Trajectory):
-        raise ModelError(f"resume must be a trajectory, from integrate or dm.load, but it is {run!r:.60}.")
-    checkpoint = run._checkpoint
-    if q1 is not None:
-        raise ModelError("q1 starts a run, so it cannot go with resume.")
-    if (run.method, run.h) != (method.name, h):
-        raise ModelError(
-            f"The run to resume used {run.method!r} with h = {run.h!r}, not {method.name!r} with h = {h!r}. "
-            "To change either, start a new problem from its last q and v."
-        )
-    if not checkpoint.is_of(problem.system):
-        raise ModelError("The run to resume is of another system, or of other parameter values.")
-    if (t_end - run.t[-1]) * checkpoint.grid.h < 0:
-        raise ModelError(f"The run to resume has reached t = {run.t[-1]:g}, which is past t_end = {t_end:g}.")
-    return checkpoint
-
-
-def _require_layout(checkpoint: Checkpoint, scheme: Scheme, method: Method) -> None:
-    saved = {name: values.shape for name, values in checkpoint.carried.items()}
-    if saved != {name: (field.size,) for name, field in scheme.carried.items()}:
-        raise ModelError(f"The run to resume was made by another method with the name {method.name!r}.")

@@ -58,9 +58,7 @@ def replacing(path: str | os.PathLike[str], mode: str, **options: Any) -> Iterat
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
     checkpoint = contents.checkpoint
     # A user's names go in the header, since not every text can name a member of an archive.
-    members = {
-        (group, name): f"{group}_{i}" if group else name for i, (group, name) in enumerate(contents.arrays)
-    }
+    members = {(group, name): f"{group}_{i}" if group else name for i, (group, name) in enumerate(contents.arrays)}
     header = {
         "method": contents.method,
         "arrays": [[*key, member] for key, member in members.items()],
@@ -73,7 +71,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
     }
     arrays: dict[str, Any] = {member: contents.arrays[key] for key, member in members.items()}
     arrays |= {f"carried_{name}": values for name, values in checkpoint.carried.items()}
-    arrays |= {"probe": checkpoint.probe, "signature": checkpoint.signature}
+    arrays |= {"probe": checkpoint.probe, "signature": checkpoint.signature, "settings": checkpoint.settings}
     with replacing(path, "xb") as file:
         np.savez(file, discmech_format=FORMAT, header=json.dumps(header), **arrays)
 
@@ -91,13 +89,9 @@ def read(path: str | os.PathLike[str]) -> Contents:
                 if version == FORMAT:
                     return _contents(archive)
         except Exception as error:  # a damaged archive can raise almost anything
-            raise ModelError(
-                f"{os.fspath(path)} is damaged, or is not a saved discmech run: {error}."
-            ) from None
+            raise ModelError(f"{os.fspath(path)} is damaged, or is not a saved discmech run: {error}.") from None
     advice = "Upgrade discmech to read it" if version > FORMAT else "The file is damaged"
-    raise ModelError(
-        f"{os.fspath(path)} has format {version}, but the newest known here is {FORMAT}. {advice}."
-    )
+    raise ModelError(f"{os.fspath(path)} has format {version}, but the newest known here is {FORMAT}. {advice}.")
 
 
 def _contents(archive: Any) -> Contents:
@@ -110,17 +104,13 @@ def _contents(archive: Any) -> Contents:
     header = json.loads(archive["header"].item())
     arrays = {(str(group), str(name)): numbers(member) for group, name, member in header["arrays"]}
     rows = {len(array) for array in arrays.values()}
-    if (
-        len(rows) != 1
-        or rows == {0}
-        or any(arrays["", name].ndim != 1 for name in ("t", "energy", "constraint_error"))
-    ):
+    if len(rows) != 1 or rows == {0} or any(arrays["", name].ndim != 1 for name in ("t", "energy", "constraint_error")):
         raise ValueError("its arrays do not have one row for each time")
     grid, step = Grid(float(header["t0"]), float(header["h"])), int(header["step"])
     if not np.isfinite([grid.t0, grid.h]).all() or not grid.h or not 0 <= step < 2**53:
         raise ValueError("its time grid is impossible")
     carried = {name: numbers(f"carried_{name}") for name in header["carried"]}
-    checkpoint = Checkpoint(grid, step, carried, numbers("probe"), numbers("signature"))
+    checkpoint = Checkpoint(grid, step, carried, numbers("probe"), numbers("signature"), numbers("settings"))
     return Contents(
         str(header["method"]),
         arrays,

@@ -39,9 +39,7 @@ class Motion:
         prepare(self.w)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(
-            self.k, {name: field.of(self.w).copy() for name, field in self.scheme.carried.items()}
-        )
+        return Snapshot(self.k, {name: field.of(self.w).copy() for name, field in self.scheme.carried.items()})
 
     def restore(self, snapshot: Snapshot) -> None:
         self.k: int = snapshot.k
@@ -58,17 +56,19 @@ class Motion:
         """The outputs a short step further on. The state stays on the grid, so a resumed run does too."""
         before, t = self.snapshot(), self.grid.time(self.k)
         try:
-            self.scheme.shorten(self.w, h)
-            if self._python_step:
-                self._python_step(t, h)
-            else:
-                self._step(self.w)
-            self.scheme.t.of(self.w)[:] = t + h
+            for step in self.scheme.last_steps(h, self.grid.h):
+                self.scheme.shorten(self.w, step)
+                if self._python_step:
+                    self._python_step(t, step)
+                else:
+                    self._step(self.w)
+                t += step
+                self.scheme.t.of(self.w)[:] = t
             return self.row()
         finally:
             self.restore(before)
 
-    def advance(self, last: int, every: int) -> tuple[Array, Array, Failure | None]:
+    def advance(self, last: int, every: int) -> tuple[Array, Array, Failure | KeyboardInterrupt | None]:
         """Step towards the index `last`, as far as the table has room, saving at the multiples of `every`.
 
         Returns the saved times and rows, and what stopped the steps if anything did. A state whose outputs
@@ -91,7 +91,7 @@ class Motion:
             self.restore(self._earlier)
             self._march(last, last + 1)
 
-    def _march(self, last: int, every: int) -> tuple[int, Failure | None, bool]:
+    def _march(self, last: int, every: int) -> tuple[int, Failure | KeyboardInterrupt | None, bool]:
         if self._python_step is None:
             play = self.outputs.play
             self.k, rows, stepping, observing = loops.march(
@@ -114,7 +114,7 @@ class Motion:
                 if self.k % every == 0:
                     self._table[rows] = self.row()
                     rows += 1
-            except Failure as failure:
+            except (Failure, KeyboardInterrupt) as failure:
                 self.restore(before)
                 return rows, failure, False
         return rows, None, False
@@ -123,7 +123,5 @@ class Motion:
 def _link(scheme: Scheme) -> tuple[Executable, Executable]:
     step = Executable(scheme.step)
     # A march of no steps loads the loop, so that its time counts as compilation.
-    loops.march(
-        step.code, step.code, np.zeros(1), 0, (0.0, 1.0), (0, 0, 1), np.zeros(0, np.int64), np.zeros((1, 1))
-    )
+    loops.march(step.code, step.code, np.zeros(1), 0, (0.0, 1.0), (0, 0, 1), np.zeros(0, np.int64), np.zeros((1, 1)))
     return Executable(scheme.prepare), step

@@ -23,17 +23,22 @@ class Observer:
     def __init__(self, name: str, function: Function, system: System, q: Array, v: Array, t: float) -> None:
         self._label, self._function, self._system = f"the observed quantity {name!r}", function, system
         self._wanted = named_arguments(function, self._label, ["q", "v"], {"t", *system.parameters})
-        self.shape = self._call(q, v, t).shape
+        first = self._call(q, v, t)
+        self.shape = first.shape
         self._traced = None
         if q.size <= _TRACE_LIMIT:
             try:
                 with compiling():
-                    result, shape = traced(
-                        function, self._label, "qv", system._model.shape, system.parameters, {}
-                    )
+                    result, shape = traced(function, self._label, "qv", system._model.shape, system.parameters, {})
             except ModelError:
                 return
+            # A function with a memory, or one that catches the errors of tracing, must be called each time.
             self._traced = result if shape == self.shape else None
+            if not all(
+                np.allclose(x, first, rtol=1e-12, atol=0)
+                for x in (self(q[None], v[None], np.array([t]))[0], self._call(q, v, t))
+            ):
+                self._traced = None
 
     def __call__(self, q: Array, v: Array, t: Array) -> Array:
         if self._traced is not None:

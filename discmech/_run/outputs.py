@@ -66,10 +66,10 @@ class Outputs:
         if multipliers and dynamics.y:
             # At a singular position they may not exist. That is no reason to end a run whose steps do.
             unknown = [assign({y: np.nan}) for y in dynamics.y]
-            for solve in [dynamics.accelerate(after_projection=scheme.projects)] + (
-                [dynamics.least_norm] if redundant else []
-            ):
-                program += [solve.program, If(solve.check.flag, unknown)]
+            solves = [dynamics.accelerate(after_projection=scheme.consistent)]
+            solves += [dynamics.least_norm] if redundant else []
+            find: Program = [[solve.program, If(solve.check.flag, unknown)] for solve in solves]
+            program.append(dynamics.on_constraints(find) if redundant and not scheme.consistent else find)
         if scheme.reported_work:
             self._scatter(
                 ("forces", "work"),

@@ -33,9 +33,7 @@ def available_memory() -> float:
 class Store:
     """Room for `rows` saved times, of which the first `filled` are in use."""
 
-    def __init__(
-        self, outputs: Outputs, observers: Mapping[str, Observer], rows: int, *, states: bool
-    ) -> None:
+    def __init__(self, outputs: Outputs, observers: Mapping[str, Observer], rows: int, *, states: bool) -> None:
         self._places, self._observers = outputs.places, observers
         shapes = {key: shape for key, (_, shape) in outputs.places.items() if states or key not in _STATES}
         shapes |= {("observed", name): observer.shape for name, observer in observers.items()}

@@ -52,9 +52,7 @@ class Trajectory:
     ) -> None:
         self._arrays, self._checkpoint, self._notes = arrays, checkpoint, notes
         self.method, self.h, self.stats = method, abs(checkpoint.grid.h), stats
-        self.t, self.energy, self.constraint_error = (
-            arrays["", name] for name in ("t", "energy", "constraint_error")
-        )
+        self.t, self.energy, self.constraint_error = (arrays["", name] for name in ("t", "energy", "constraint_error"))
         self.q: Array | Any = arrays.get(("", "q"))
         self.v: Array | Any = arrays.get(("", "v"))
         self.p: Array | Any = arrays.get(("", "p"))
@@ -67,9 +65,7 @@ class Trajectory:
     @cached_property
     def work(self) -> dict[str, Array]:
         """Of a mechanism: the work done so far by each force, and by each element that depends on time."""
-        return {
-            name: self._arrays["forces", "work"][:, k] for k, name in enumerate(self._notes.get("work", ()))
-        }
+        return {name: self._arrays["forces", "work"][:, k] for k, name in enumerate(self._notes.get("work", ()))}
 
     def body(self, name: str) -> BodyMotion:
         """The motion of one body of a mechanism."""
@@ -105,9 +101,7 @@ class Trajectory:
         series |= {("work", name): array for name, array in self.work.items()}
         if ("joints", "position") in self._arrays:
             for name in self._notes["joints"]["names"]:
-                series |= {
-                    ("joint", f"{name}.{field}"): x for field, x in vars(self.joint(name)).items() if x.size
-                }
+                series |= {("joint", f"{name}.{field}"): x for field, x in vars(self.joint(name)).items() if x.size}
         return series
 
     def plot(self, quantity: str = "energy", *, ax: Axes | None = None, **style: Any) -> Axes:
@@ -123,24 +117,16 @@ class Trajectory:
         for owner in {group for group, _ in everything} - {"", "joint"}:
             choices[owner] = {name: array for (group, name), array in everything.items() if group == owner}
         choices = {
-            name: series
-            for name, series in choices.items()
-            if name != "t" and all(x.size for x in series.values())
+            name: series for name, series in choices.items() if name != "t" and all(x.size for x in series.values())
         }
         if quantity not in choices:
             raise unknown("quantity", quantity, choices)
-        curves = {
-            label: curve
-            for name, x in choices[quantity].items()
-            for label, curve in _columns(name, x).items()
-        }
+        curves = {label: curve for name, x in choices[quantity].items() for label, curve in _columns(name, x).items()}
         return plot_series(self.t, curves, quantity, self.method, ax, style)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one .npz file, which `dm.load` reads. An old file stays whole until then."""
-        files.write(
-            path, files.Contents(self.method, self._arrays, asdict(self.stats), self._checkpoint, self._notes)
-        )
+        files.write(path, files.Contents(self.method, self._arrays, asdict(self.stats), self._checkpoint, self._notes))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a table with a header and a row for each saved time. Numbers read back exactly."""
@@ -155,14 +141,10 @@ class Trajectory:
 
 
 def _columns(name: str, array: Array) -> dict[str, Array]:
-    return {
-        name + "".join(f"[{i}]" for i in index): array[:, *index] for index in np.ndindex(array.shape[1:])
-    }
+    return {name + "".join(f"[{i}]" for i in index): array[:, *index] for index in np.ndindex(array.shape[1:])}
 
 
 def load(path: str | os.PathLike[str]) -> Trajectory:
     """Read a file written by `Trajectory.save`. It holds only numbers and text, so no code runs."""
     contents = files.read(path)
-    return Trajectory(
-        contents.method, contents.arrays, Stats(**contents.stats), contents.checkpoint, contents.notes
-    )
+    return Trajectory(contents.method, contents.arrays, Stats(**contents.stats), contents.checkpoint, contents.notes)

@@ -82,9 +82,7 @@ class Jacobian:
         vectors: list[int] = []
         for field in fields:
             cuts = np.arange(0, field.width, _TILE)
-            self._nodes[field.start] = len(vectors) + np.arange(len(field) * len(cuts)).reshape(
-                len(field), -1
-            )
+            self._nodes[field.start] = len(vectors) + np.arange(len(field) * len(cuts)).reshape(len(field), -1)
             self._sizes += np.minimum(_TILE, field.width - cuts).tolist() * len(field)
             vectors += (self.residuals[field.start].offsets + cuts).ravel().tolist()
 
@@ -104,9 +102,7 @@ class Jacobian:
         self.plan = plan = Elimination(memory, self._sizes, vectors, self.patterns, order)
 
         def target(tile: _Tile) -> View:
-            offsets = [
-                plan.offsets[pair] for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True)
-            ]
+            offsets = [plan.offsets[pair] for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True)]
             return View(memory, plan.storage.start, tile.entries.numel(), np.array(offsets)[:, None])
 
         self.assemble: Program = [

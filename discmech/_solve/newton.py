@@ -12,22 +12,30 @@ from .._compile.graph import is_finite, round_off
 from .._compile.memory import Memory, View
 from .._compile.native import compiling
 from .._compile.program import Clear, If, Program, Stop, While, not_finite
+from .._compile.symbol import SX
 from .elements import Element, Multipliers, Unknowns
 from .jacobian import Jacobian, along
 
-_EPSILON = float(np.finfo(float).eps)
-_ITERATIONS = 40
+_EPSILON, _TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
+#: The tolerances of a correction in the weighted norm and in the plain one.
+_TOLERANCES = ca.DM([4 * _EPSILON, 64 * _EPSILON])
+_ITERATIONS = 50
 # The ratios of one correction to the last above which the Jacobian is factored again, round-off is
 # suspected, and a correction from an old Jacobian is thrown away.
-_REFACTOR, _STALL, _DISCARD = 1 / 100, 1 / 4, 1 / 2
+_REFACTOR, _STALL, _DISTRUST = 1 / 100, 1 / 4, 0.7
+
+
+def squared_norms(weight: SX, x: SX) -> SX:
+    return ca.vertcat(ca.dot(weight, x * x), ca.sumsqr(x))
 
 
 class Newton:
-    """`solve` improves the guess in x until the correction meets ‖Δx‖ ≤ 4ε(√reference + ‖x‖).
+    """`solve` improves the guess in x until the correction meets ‖Δx‖ ≤ 4ε(‖r‖ + ‖x‖) in the weighted norm.
 
-    Norms are weighted, and the field `reference` holds the squared norm of whatever x is added to.
-    If the corrections stop shrinking first, x is accepted only where the residual is within its own
-    rounding error. Multipliers start from zero, so redundant ones cannot wander from solve to solve.
+    The field `reference` holds the `squared_norms` of r, which is whatever x is added to. A looser test
+    in the plain norm keeps heavy unknowns from hiding light ones. If the corrections stop shrinking first,
+    x is accepted only where the residual is within its own rounding error. Multipliers start from zero,
+    so redundant ones cannot wander from solve to solve.
 
     Afterwards `failed` is set unless x was accepted, and `iterations` holds their number. The
     instruction `check` stops a program on failure. A `linear` system is factored only once, and
@@ -48,46 +56,66 @@ class Newton:
         self._multipliers = [group.x for group in multipliers]
         self.jacobian = jacobian = Jacobian(memory, unknowns, multipliers, elements)
         self.failed, self.iterations = memory.field(), memory.field()
-        going, factor, accept, stalled, last, change, size = (memory.field() for _ in range(7))
+        going, factor, share, lost, stalled, last, reach, reversal = (memory.field() for _ in range(8))
+        change, size = memory.field(1, 2), memory.field(1, 2)
 
-        self._shares = [
+        shares = [
             memory.assign(
                 add={jacobian.residuals[view.start][view.rows]: r for view, r in element.residuals.items()},
                 name=element.name,
             )
             for element in elements
         ]
-        self.residual: Program = [Clear(jacobian.all_residuals), self._shares]
+        self.residual: Program = [Clear(jacobian.all_residuals), shares]
 
         x, weight = unknowns.x, along(unknowns.weight, unknowns.x)
-        dx = jacobian.residuals[x.start].x
-        measure = memory.assign(add={change: ca.dot(weight * dx, dx), size: ca.dot(weight, (x.x - dx) ** 2)})
+        dx, before = jacobian.residuals[x.start].x, memory.like(x)
+        measure = memory.assign(
+            add={
+                change: squared_norms(weight, dx),
+                size: squared_norms(weight, x.x - dx),
+                reversal: ca.dot(weight * dx, x.x - before.x),
+            }
+        )
+        update = memory.assign({x: x.x - share.x * dx, before: x.x})
         for field in self._multipliers:
+            correction = jacobian.residuals[field.start].x
             # What a softened equation leaves unsolved counts as a distance, or one that contradicts
             # the others would pass.
-            slack = jacobian.softness[field.start].x * jacobian.residuals[field.start].x
-            measure += memory.assign(add={change: ca.dot(jacobian.scales[field.start].x, slack**2)})
-        update = [
-            memory.assign({field: field.x - jacobian.residuals[field.start].x})
-            for field in (x, *self._multipliers)
-        ]
+            slack = ca.dot(jacobian.scales[field.start].x, (jacobian.softness[field.start].x * correction) ** 2)
+            measure += memory.assign(add={change: ca.vertcat(slack, 0)})
+            update += memory.assign({field: field.x - share.x * correction})
 
-        def slower_than(ratio: float) -> object:
-            return change.x > ratio**2 * last.x
+        # The squared correction, in units of its tolerance.
+        tolerances = _TOLERANCES * (ca.sqrt(reference.x) + ca.sqrt(size.x))
+        error = ca.mmax(change.x / (tolerances**2 + _TINY))
+        finite = is_finite(ca.sum1(change.x + size.x))
+        unsolved = 1 - finite * (error <= 1)
+        count = self.iterations.x + 1
 
-        finite = is_finite(change.x + size.x)
-        tolerance = 4 * _EPSILON * (ca.sqrt(reference.x) + ca.sqrt(size.x))
-        unsolved = 1 - finite * (change.x <= tolerance**2)
-        trusted = 1 if linear else ca.logic_or(factor.x, 1 - unsolved * slower_than(_DISCARD))
+        def slower_than(ratio: float) -> SX:
+            return unsolved * (error > ratio**2 * last.x)
+
+        # Around a kink the iteration can cycle. So after the first few, a correction that turns back
+        # goes at most half as far as the last, and that limit then widens only slowly.
+        limit = ca.if_else((reversal.x > 0) * (count > 4), last.x / 4, 2 * reach.x)
+        bounded = ca.if_else(unsolved * (error > limit), ca.sqrt(limit / error), 1)
+        trusted = finite * ca.logic_or(factor.x, 1 - slower_than(_DISTRUST))
+        taken = finite if linear else ca.if_else(trusted, bounded, 0)
+        # A guess that has left the residual's domain goes half the way back, for a while.
+        retreats = 0 if linear else (1 - finite) * (count < _ITERATIONS / 2)
         judge = memory.assign(
             {
                 self.failed: unsolved,
-                self.iterations: self.iterations.x + 1,
-                going: unsolved * finite * (self.iterations.x + 1 < _ITERATIONS),
-                factor: 0 if linear else slower_than(_REFACTOR),
-                accept: finite * trusted,
-                stalled: unsolved * finite * slower_than(_STALL),
-                last: change.x,
+                self.iterations: count,
+                going: unsolved * (finite + retreats) * (count < _ITERATIONS),
+                factor: 0 if linear else ca.logic_or(slower_than(_REFACTOR), retreats),
+                share: taken,
+                lost: retreats,
+                stalled: finite * slower_than(_STALL),
+                last: ca.if_else(taken, taken**2 * error, last.x),
+                reach: ca.if_else(taken, limit, reach.x),
+                reversal: 0,
                 change: 0,
                 size: 0,
             }
@@ -98,13 +126,14 @@ class Newton:
             jacobian.substitute,
             measure,
             judge,
-            If(accept, update),
+            If(share, update),
+            If(lost, memory.assign({x: (x.x + before.x) / 2})),
             If(stalled, self._accept_round_off(going)),
         ]
 
         def solve(*, fresh: bool) -> Program:
-            begin = memory.assign({going: 1, factor: float(fresh), self.iterations: 0, last: np.inf})
-            return [[Clear(field) for field in self._multipliers], begin, While(going, iteration)]
+            begin = memory.assign({going: 1, factor: float(fresh), self.iterations: 0, last: np.inf, reach: np.inf})
+            return [[Clear(field) for field in (before, *self._multipliers)], begin, While(going, iteration)]
 
         self.solve, self.solve_again = solve(fresh=True), solve(fresh=False)
         self.check = Stop(self.failed, self.explain)
@@ -114,21 +143,21 @@ class Newton:
         memory, jacobian, x = self._memory, self.jacobian, self._unknowns.x
         noise = {start: memory.like(field) for start, field in jacobian.residuals.items()}
         # The two kinds of equation are judged apart, so that large multipliers cannot hide an unmet one.
-        excess, dual_excess = memory.field(), memory.field()
+        excess, dual_excess = memory.field(1, 2), memory.field()
         bound = [
             memory.assign(add={noise[view.start][view.rows]: round_off(r) for view, r in e.residuals.items()})
             for e in self._elements
         ]
 
-        def above_noise(field: View) -> object:
+        def above_noise(field: View) -> SX:
             return jacobian.residuals[field.start].x ** 2 - (_EPSILON * noise[field.start].x) ** 2
 
-        compare = memory.assign(add={excess: ca.dot(along(self._unknowns.inverse, x), above_noise(x))})
+        inverse = along(self._unknowns.inverse, x)
+        compare = memory.assign(add={excess: ca.horzcat(inverse, inverse**2).T @ above_noise(x)})
         for field in self._multipliers:
-            compare += memory.assign(
-                add={dual_excess: ca.sum1(above_noise(field) / jacobian.scales[field.start].x)}
-            )
-        unsolved = 1 - (excess.x <= 0) * (dual_excess.x <= 0) * is_finite(excess.x + dual_excess.x)
+            compare += memory.assign(add={dual_excess: ca.sum1(above_noise(field) / jacobian.scales[field.start].x)})
+        excesses = ca.vertcat(excess.x, dual_excess.x)
+        unsolved = 1 - (ca.mmax(excesses) <= 0) * is_finite(ca.sum1(excesses))
         verdict = memory.assign({self.failed: unsolved, going: going.x * unsolved, excess: 0, dual_excess: 0})
         return [self.residual, [Clear(field) for field in noise.values()], bound, compare, verdict]
 
@@ -151,14 +180,10 @@ class Newton:
         for element in self._elements:
             for view, residual in element.residuals.items():
                 for call in self._memory.assign({view: residual}):
-                    share = call.inspect(w)[1].reshape(*view.rows.shape, -1) * np.sqrt(
-                        scaling[view.start][view.rows]
-                    )
+                    share = call.inspect(w)[1].reshape(*view.rows.shape, -1) * np.sqrt(scaling[view.start][view.rows])
                     np.add.at(totals[view.start], view.rows, share)
                     shares.append((element.name, view, np.abs(share).max(axis=2)))
-        errors = {
-            start: np.nan_to_num(np.abs(total).max(axis=1), nan=np.inf) for start, total in totals.items()
-        }
+        errors = {start: np.nan_to_num(np.abs(total).max(axis=1), nan=np.inf) for start, total in totals.items()}
         # An unmet constraint also unbalances its blocks, so it is the better one to name.
         start = max(errors, key=lambda s: errors[s].max() * (1e-6 if s == x.start else 1))
         best, culprit = -1.0, None

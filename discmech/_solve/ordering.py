@@ -12,9 +12,7 @@ from .._errors import ModelError
 _UPDATE_LIMIT = 10_000_000
 
 
-def minimum_degree(
-    nodes: int, edges: Iterable[tuple[int, int]], after: Mapping[int, Collection[int]]
-) -> list[int]:
+def minimum_degree(nodes: int, edges: Iterable[tuple[int, int]], after: Mapping[int, Collection[int]]) -> list[int]:
     """Eliminate next the node with the fewest neighbours, among those whose `after` nodes are gone.
 
     On a tree that works inward from the leaves and fills nothing (Wendlandt 1997, Algorithm 5.1).

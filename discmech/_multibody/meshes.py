@@ -1,0 +1,55 @@
+"""Bodies as four-cornered faces, for drawing. Corners go anticlockwise as seen from outside."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._checks import Array, Indices
+from . import rotations
+
+#: The least thickness of a body and the radius of a point mass, as shares of its length and of the scene.
+_THICKNESS, _DOT = 0.04, 0.035
+
+
+def _box(size: Any) -> Array:
+    top = np.array([[-1, -1, 1], [1, -1, 1], [1, 1, 1], [-1, 1, 1]]) / 2
+    faces: Array = np.array([np.roll(face, k, axis=1) for face in (top, -top[::-1]) for k in range(3)]) * size
+    return faces
+
+
+def _capsule(radius: float, length: float = 0.0) -> Array:
+    quarter = np.linspace(0, np.pi / 2, 4)
+    latitudes = np.concatenate([-quarter[::-1], quarter[0 if length else 1 :]])[:, None]
+    heights = radius * np.sin(latitudes) + np.where(np.arange(len(latitudes)) < 4, -length, length)[:, None] / 2
+    longitudes, rings = np.linspace(0, 2 * np.pi, 13), radius * np.cos(latitudes)
+    grid = np.stack(np.broadcast_arrays(rings * np.cos(longitudes), rings * np.sin(longitudes), heights), axis=2)
+    return np.stack([grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]], axis=2).reshape(-1, 4, 3)
+
+
+def _shape(shape: Mapping[str, Any]) -> Array:
+    faces = _box(shape["size"]) if shape["kind"] == "box" else _capsule(*shape["size"])
+    placed: Array = faces @ rotations.matrix(np.array(shape["quaternion"])).T + shape["position"]
+    return placed
+
+
+def _from_inertia(mass: float, inertia: Array, scene: float) -> Array:
+    """The uniform box with that mass and inertia. A point mass is a small ball, and no mass a smaller one."""
+    if not mass or not inertia.any():
+        return _capsule(_DOT * scene * (1 if mass else 0.2))
+    diagonal = not (inertia - np.diag(np.diag(inertia))).any()
+    moments, axes = (np.diag(inertia), np.eye(3)) if diagonal else np.linalg.eigh(inertia)
+    edges = np.sqrt(np.maximum(6 * (moments.sum() - 2 * moments) / mass, 0))
+    faces: Array = _box(np.maximum(edges, _THICKNESS * edges.max())) @ (axes * np.linalg.det(axes)).T
+    return faces
+
+
+def body_meshes(bodies: Mapping[str, Any], scene: float) -> tuple[Array, Indices]:
+    """All faces, each in its body's axes, and the number of that body."""
+    meshes = [
+        np.concatenate([*map(_shape, shapes)]) if shapes else _from_inertia(mass, np.array(inertia), scene)
+        for mass, inertia, shapes in zip(bodies["masses"], bodies["inertias"], bodies["shapes"], strict=True)
+    ]
+    return np.concatenate(meshes), np.repeat(np.arange(len(meshes)), [len(mesh) for mesh in meshes])

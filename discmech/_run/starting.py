@@ -1,0 +1,67 @@
+"""Set a run in motion: from a problem's initial data, or from where an earlier run ended."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._compile.program import Failure
+from .._errors import ModelError
+from .._methods.method import Method
+from .._model.problem import Problem
+from .checkpoint import Checkpoint, probe_near, signature
+from .grid import Grid
+from .motion import Motion, Snapshot
+from .outputs import Outputs
+from .trajectory import Trajectory
+
+
+def _motion(problem: Problem, method: Method, grid: Grid, *, states: bool) -> Motion:
+    system = problem.system
+    q, v = problem._state()
+    scheme = method._scheme(system._model)
+    scheme.validate(system, q, v, problem.t0)
+    try:
+        redundant = scheme.dynamics.require_solvable(system._shared, q, v, problem.t0)
+    except Failure as failure:
+        raise ModelError(f"At the initial state, {failure}.") from None
+    options = {"multipliers": states, "redundant": states and redundant}
+    outputs = scheme.cache.memo((Outputs, *options.values()), lambda: Outputs(scheme, **options))
+    motion = Motion(scheme, outputs, system, grid)
+    scheme.dynamics.redundant.of(motion.w)[:] = redundant
+    return motion
+
+
+def begin(
+    problem: Problem, method: Method, h: float, t_end: float, q1: ArrayLike | None, *, states: bool
+) -> tuple[Motion, Checkpoint]:
+    system, grid = problem.system, Grid(problem.t0, h if t_end >= problem.t0 else -h)
+    grid.reach(t_end)  # refuses an impossible grid before anything compiles
+    motion = _motion(problem, method, grid, states=states)
+    motion.scheme.start(motion.w, system, *problem._state())
+    if q1 is not None:
+        motion.scheme.start_towards(motion.w, system, system._blocks("q1", q1))
+    probe, settings = probe_near(*problem._state()), np.array(motion.scheme.settings, dtype=float)
+    return motion, Checkpoint(grid, 0, {}, probe, signature(system, probe, grid.t0), settings)
+
+
+def go_on(
+    problem: Problem, method: Method, h: float, t_end: float, run: Trajectory, *, states: bool
+) -> tuple[Motion, Checkpoint]:
+    if not isinstance(run, Trajectory):
+        raise ModelError(f"resume must be a trajectory, from integrate or dm.load, but it is {run!r:.60}.")
+    checkpoint = run._checkpoint
+    if (run.method, run.h) != (method.name, h):
+        raise ModelError(
+            f"The run to resume used {run.method!r} with h = {run.h!r}, not {method.name!r} with h = {h!r}. "
+            "To change either, start a new problem from its last q and v."
+        )
+    if not checkpoint.is_of(problem.system):
+        raise ModelError("The run to resume is of another system, or of other parameter values.")
+    if (t_end - run.t[-1]) * checkpoint.grid.h < 0:
+        raise ModelError(f"The run to resume has reached t = {run.t[-1]:g}, which is past t_end = {t_end:g}.")
+    motion = _motion(problem, method, checkpoint.grid, states=states)
+    if not checkpoint.is_by(motion.scheme):
+        raise ModelError(f"The run to resume was made by another method with the name {method.name!r}.")
+    motion.restore(Snapshot(checkpoint.step, checkpoint.carried))
+    return motion, checkpoint
