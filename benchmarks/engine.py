@@ -1,11 +1,9 @@
 """The cost of a step, of compiling, and of size, for systems written in NumPy."""
 
-import resource
-import sys
 import time
 
 import numpy as np
-from _peers import mujoco_step_seconds, step_seconds, verdict
+from _peers import mujoco_step_seconds, peak_megabytes, step_seconds, verdict
 
 import discmech as dm
 
@@ -18,10 +16,6 @@ def spring_chain(n):
     springs = dm.Term(lambda q, v: -50 * (np.linalg.norm(q[1] - q[0]) - 1) ** 2, np.c_[index[:-1], index[1:]])
     q0 = np.c_[index, 0.3 * np.sin(index), 0.3 * np.cos(2 * index)]
     return dm.Problem(dm.System((n, 3), [masses, springs]), q0=q0, t_end=1.0)
-
-
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def main():

@@ -1,5 +1,5 @@
 import matplotlib
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 matplotlib.use("agg")
 settings.register_profile(
@@ -8,6 +8,8 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=12,
+    # Every example compiles a model, so shrinking one would take minutes.
+    phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

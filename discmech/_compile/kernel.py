@@ -74,6 +74,8 @@ class Kernel:
         self.function = graph.function
         self.loads = loads
         self.arity = len(regions)
+        #: Whether it runs so seldom that compiling it quickly matters more.
+        self.rare = False
         self.size = len(graph.nodes) + len(stores)
         body = _Writer(graph, loads, stores, regions).body()
         #: Kernels that do the same arithmetic share a name, and so their machine code.

@@ -117,13 +117,14 @@ class Memory:
             field.of(w)[:] = values.ravel()
         return w
 
-    def evaluate(self, expression: SX, w: Array) -> Array:
-        """The expression's entries on the workspace `w`, one row for each instance of the views in it."""
+    def evaluator(self, expression: SX) -> Callable[[Array], Array]:
+        """Interprets the expression on a workspace, with one row for each instance of the views in it."""
         with compiling():
             inputs = free_symbols(expression)
             function = ca.Function("f", [inputs], [ca.densify(ca.vec(expression))])
             slots = [view.slots[:, i] for view, i in (self.symbols[x.element_hash()] for x in inputs.elements())]
-        return evaluate(function, w[np.stack(np.broadcast_arrays(*slots), axis=1)] if slots else np.zeros((1, 0)))
+        index = np.stack(np.broadcast_arrays(*slots), axis=1) if slots else np.zeros((1, 0), dtype=np.int64)
+        return lambda w: evaluate(function, w[index])
 
     def assign(
         self,

@@ -73,13 +73,17 @@ def _close(engine: Any, context: Any) -> None:
     context.close()
 
 
+def _optimised(kernel: Kernel) -> bool:
+    return kernel.size <= _OPTIMISED_SIZE and not kernel.rare
+
+
 def load(kernels: Iterable[Kernel]) -> dict[str, Library]:
     """The library that holds each kernel, by the kernel's name. Only new kernels are compiled."""
     with compiling():
         wanted = {kernel.name: kernel for kernel in kernels}
         found = {name: library for name in wanted if (library := _compiled.get(name))}
         for optimise in (True, False):
-            new = [k for k in wanted.values() if k.name not in found and (k.size <= _OPTIMISED_SIZE) == optimise]
+            new = [k for k in wanted.values() if k.name not in found and _optimised(k) == optimise]
             if new:
                 library = Library(new, optimise=optimise)
                 found |= dict.fromkeys(library.addresses, library)

@@ -78,7 +78,7 @@ class DiscreteGradient(Implicit):
         q = self.q[term.on].x
         return discrete_jacobian(term.at(f, term.q, None, self.middle), term.q, q, q + self.split(x.x)[-1])
 
-    def _add_the_rest(self, potentials: Sequence[Bound], *, singular_mass: bool) -> None:
+    def _add_the_rest(self, potentials: Sequence[Bound], *, regular: bool) -> None:
         h = self.h.x
         for term in potentials:
             x, L = self.x[term.on], term.at(term.value, term.q, None, term.t)
@@ -89,7 +89,7 @@ class DiscreteGradient(Implicit):
             u = self.split(x.x)[-1]
             self._add_force(term, x, term.at(term.value, self.q[term.on].x + u / 2, u / h, self.middle), rough=True)
         for term in self.layout.constraints:
-            group, x = self.layout.multipliers(term, singular_mass=singular_mass), self.x[term.on]
+            group, x = self.layout.multipliers(term, brace=not regular and self.metric.braces(term)), self.x[term.on]
             reaction = self._slopes(term, term.value, x).T @ group.x.x
             g = term.at(term.value, self.q[term.on].x + self.split(x.x)[-1], None, self.t.x + h)
             self.multipliers.append(group)
@@ -119,7 +119,7 @@ class ConstantMass(DiscreteGradient):
             if term.mass.nnz():
                 x = self.x[term.on]
                 self.elements.append(Element({x: term.mass @ x.x}, term.name))
-        self._add_the_rest(self.layout.lagrangian, singular_mass=self.metric.singular)
+        self._add_the_rest(self.layout.lagrangian, regular=False)
         # Projecting onto the hidden constraint would spoil the energy. So the scheme's own velocity is
         # carried, and the output keeps its slip.
         self.v = self.carry("v", self.layout.coordinates())
@@ -128,7 +128,7 @@ class ConstantMass(DiscreteGradient):
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         super().start(w, system, q, v)
-        self.v.of(w)[:] = v.ravel()
+        self.v.of(w)[:] = self.history[0].of(w) / self.h.of(w)
 
 
 class Hamiltonian(DiscreteGradient):
@@ -145,6 +145,7 @@ class Hamiltonian(DiscreteGradient):
         # From here on term.v stands for the momentum.
         H = _half_inverse_form(mass, term.v - at_rest) - term.at(term.value, term.q, None, term.t)
         self.functions.append((term, H))
+        self._mass = self.memory.evaluator(dynamics.at(term, mass))
 
         x, q, p, W = self.x[term.on], self.q[term.on].x, self.p[term.on].x, weight[term.on].x
         z, u = self.split(x.x)
@@ -157,7 +158,7 @@ class Hamiltonian(DiscreteGradient):
         self.elements.append(Element({x: self.join([h**2 / 2 * dH_dq, -h * W * dH_dp])}, term.name))
         self.kick(term, -h * dH_dq, term.at(H, q + u, end[q.numel() :], self.t.x + h))
         potentials = [other for other in self.layout.lagrangian if not ca.depends_on(other.value, other.v)]
-        self._add_the_rest(potentials, singular_mass=False)
+        self._add_the_rest(potentials, regular=True)
         self.finish(replace(self.metric.unknowns(self.x), floor=None))
         velocity = term.at(ca.gradient(H, term.v), q, p, self.t.x)
         self.observe = [self.locate, self.memory.assign({dynamics.v[term.on]: velocity}), dynamics.update]
@@ -180,7 +181,7 @@ class Hamiltonian(DiscreteGradient):
         term = self.kinetic
         point = self.dynamics.workspace(system._shared, q, v, t)
         n = term.q.numel()
-        mass = self.memory.evaluate(self.dynamics.at(term, term.mass), point).reshape(-1, n, n)
+        mass = self._mass(point).reshape(-1, n, n)
         scale = np.sqrt(np.abs(np.einsum("kii->ki", mass)))
         if np.isfinite(mass).all() and (
             not scale.all() or np.linalg.cond(mass / scale[:, None] / scale[:, :, None]).max() > 1e13
@@ -192,7 +193,7 @@ class Hamiltonian(DiscreteGradient):
 def _singular() -> ModelError:
     return ModelError(
         "'energy-momentum' needs a mass matrix that is constant or can be inverted, and this one is neither, "
-        f"as a quaternion's is. {_INSTEAD}"
+        "as a quaternion's is. Describe rigid bodies with dm.Mechanism, or use 'del'."
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._checks import Array, Indices
 from .._compile.memory import Call, View
-from .._compile.program import Clear, Copy, Program, not_finite
+from .._compile.program import Clear, Copy, If, Program, not_finite
 from .._compile.symbol import SX
 from .._model.layout import Bound
 from .._model.metric import Metric
@@ -42,7 +42,7 @@ class Implicit(Scheme):
         self.smooth = self.carry("smooth", self.memory.field())
         # Along a motion that has neither mass nor constraint, x stays as guessed. Extrapolating there would
         # sum the rounding errors three times over.
-        self._determined = self.carry("determined", self.memory.field())
+        self._undetermined = self.carry("undetermined", self.memory.field())
         self.metric = Metric(self.layout, self.q, lambda on: self.last_increment(on) / self.h.x, self.t.x)
         self.prepare.append(self.metric.prepare)
         self.elements: list[Element] = []
@@ -101,6 +101,10 @@ class Implicit(Scheme):
         def explain(w: Array) -> str:
             return f"{not_finite(self._kicks, w) or 'the momentum'} is not finite"
 
+        # Nor can any force undo the rounding errors in p along such a motion, so they are let go.
+        leftover = self.split(self.newton.jacobian.residuals[x.start].x)
+        drain = [self.newton.residual, memory.assign(add={self._dp: self.unbalanced(leftover) / h.x})]
+
         u, bend = self.split(x.x)[-1], x.x - previous - first
         commit = memory.assign(
             {
@@ -112,12 +116,12 @@ class Implicit(Scheme):
             add={size: ca.dot(weight * u, u), roughness: ca.dot(weight, self.split(bend)[-1] ** 2)},
         )
         tally = memory.assign(
-            {self.smooth: self._determined.x * (roughness.x < _SMOOTH**2 * size.x), size: 0, roughness: 0},
+            {self.smooth: (1 - self._undetermined.x) * (roughness.x < _SMOOTH**2 * size.x), size: 0, roughness: 0},
             add={self.iterations: self.newton.iterations.x},
         )
         self.step = [
             [self.layout.latch(self.q), self.solve],
-            [Clear(self._dp), self._kicks, self.require_finite(self._total, explain)],
+            [Clear(self._dp), self._kicks, If(self._undetermined, drain), self.require_finite(self._total, explain)],
             [self._credits, commit, tally],
         ]
         self.locate: Program = [Copy(self.dynamics.q, self.q), Copy(self.dynamics.t, self.t)]
@@ -138,6 +142,10 @@ class Implicit(Scheme):
             settle,
         ]
 
+    def unbalanced(self, residuals: Sequence[SX]) -> SX:
+        """The impulse, times h, that the residuals of a block's equations leave over."""
+        return residuals[0]
+
     def fractions(self) -> Sequence[float]:
         """Roughly how large each copy in x is, relative to u."""
         return [1.0]
@@ -146,9 +154,11 @@ class Implicit(Scheme):
         t, h = self.t.of(w)[0], self.h.of(w)[0]
         self.q.of(w)[:] = q.ravel()
         self.p.of(w)[:] = system.at(q.ravel(), v.ravel(), t).p.ravel()
+        if self.dynamics.is_singular(system._shared, q, v, t, constraints=False):
+            self._undetermined.of(w)[:] = 1
+            v = self.dynamics.solve_velocity(system._shared, q, 0 * v, t, self.p.of(w))[0]
         self.history[0].of(w)[:] = np.hstack([fraction * h * v for fraction in self.fractions()]).ravel()
         self.smooth.of(w)[:] = 1
-        self._determined.of(w)[:] = not self.dynamics.is_singular(system._shared, q, v, t, constraints=False)
 
     def last_steps(self, remainder: float, h: float) -> list[float]:
         # A step divides the constraints' rounding error by its length, so a tiny one goes out and back.

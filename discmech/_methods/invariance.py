@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import casadi as ca
 import numpy as np
@@ -46,21 +46,28 @@ def spoiled_momenta(
             )
             exact = ca.substitute(ca.jacobian(f, x), x, middle)
             discrete = discrete_jacobian(f, x, middle - step, middle + step)
-            brackets.append(ca.vertcat(exact @ flow, discrete @ flow, ca.fabs(exact) @ ca.fabs(flow)))
+            brackets.append(memory.evaluator(ca.vertcat(exact @ flow, discrete @ flow, ca.fabs(exact) @ ca.fabs(flow))))
 
+        def measure(w: Array, terms: Sequence[Bound], k: int) -> Iterator[Array]:
+            """For each function: its bracket with J, the discrete one, and their scale."""
+            flow_q.of(w)[:] = flow_p.of(w)[:] = 0
+            for term in terms:
+                xi = term.value[k * term.q.numel() : (k + 1) * term.q.numel()]
+                for field, value in ((flow_q, xi), (flow_p, -pull_back(xi, term.q, term.v))):
+                    value = term.at(value, position[term.on].x, momentum[term.on].x, ca.SX(t))
+                    np.add.at(w, field[term.on].slots, memory.evaluator(value)(w))
+            for bracket in brackets:
+                rows = np.abs(bracket(w))
+                yield rows.reshape(len(rows), 3, -1).transpose(1, 0, 2)
+
+        start = w.copy()
+        position.of(start)[:] = q.ravel()
         spoiled = []
         for name, terms in generators.items():
             for k in range(model.generators(name)):
-                flow_q.of(w)[:] = flow_p.of(w)[:] = 0
-                for term in terms:
-                    n = term.q.numel()
-                    xi = term.value[k * n : (k + 1) * n]
-                    for field, value in ((flow_q, xi), (flow_p, -pull_back(xi, term.q, term.v))):
-                        value = term.at(value, position[term.on].x, momentum[term.on].x, ca.SX(t))
-                        np.add.at(w, field[term.on].slots, memory.evaluate(value, w))
-                for (term, _), bracket in zip(functions, brackets, strict=True):
-                    rows = np.abs(memory.evaluate(bracket, w))
-                    exact, discrete, size = rows.reshape(len(rows), 3, -1).transpose(1, 0, 2)
+                if any((exact > 1e-9 * size.max()).any() for exact, _, size in measure(start, terms, k)):
+                    continue  # the system itself does not keep this momentum
+                for (term, _), (exact, discrete, size) in zip(functions, measure(w, terms, k), strict=True):
                     lost = ((exact <= 1e-13 * size) & (discrete > 1e-10 * size)).any(axis=1)
                     if lost.any():
                         spoiled.append(f"the momentum {name!r}, because of {term.name(int(lost.argmax()))}")

@@ -147,7 +147,7 @@ class VariationalScheme(Implicit):
             self._first.append(self.memory.assign(add={self.p[term.on]: -impulses.each[0]}, name=term.name))
 
     def _add_constraint(self, term: Bound) -> None:
-        group = self.layout.multipliers(term, self.copies, singular_mass=self.metric.singular)
+        group = self.layout.multipliers(term, self.copies, brace=self.metric.braces(term))
         x, q, t, h = self.x[term.on], self.q[term.on].x, self.t.x, self.h.x
         path = [(q + u, t + node * h) for u, node in zip([0, *self.split(x.x)], self.rule.nodes, strict=True)]
         impulses = ca.horzsplit(group.x.x.reshape((-1, self.copies)) @ ca.DM(self.rule.inertia.T))
@@ -163,6 +163,9 @@ class VariationalScheme(Implicit):
             powers = [term.at(self.layout.powers[term], position, None, time) for position, time in path[:-1]]
             self.credit(term, sum(map(ca.dot, powers, impulses)) / h)
 
+    def unbalanced(self, residuals: Sequence[SX]) -> SX:
+        return ca.horzcat(*residuals) @ ca.DM(self.rule.inertia.sum(axis=0))
+
     def fractions(self) -> Sequence[float]:
         return self.rule.nodes[1:]
 
@@ -171,7 +174,7 @@ class VariationalScheme(Implicit):
             w = self.layout.workspace(system._shared)
             if not self._checked:
                 with compiling():
-                    self.rule.require_consistent(lambda value: self.memory.evaluate(value, w)[0], q, v, t)
+                    self.rule.require_consistent(lambda value: self.memory.evaluator(value)(w)[0], q, v, t)
             self._checked = True
 
     def start_towards(self, w: Array, system: System, q1: Array) -> None:

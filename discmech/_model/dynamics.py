@@ -55,7 +55,7 @@ class Dynamics:
         self.metric: Metric = free_of.metric if free_of else Metric(layout, self.q, lambda on: self.v[on].x, self.t.x)
         self.prepare, self.update = self.metric.prepare, self.metric.update
         self._constraints = [] if free_of else layout.constraints
-        self._groups = [layout.multipliers(term, singular_mass=self.metric.singular) for term in self._constraints]
+        self._groups = [layout.multipliers(term, brace=self.metric.braces(term)) for term in self._constraints]
         self.x, self.b = layout.coordinates(), layout.coordinates()
         self.y = [group.x for group in self._groups]
         self.c = [self.memory.like(field) for field in self.y]
@@ -235,14 +235,17 @@ class Dynamics:
         except Failure as failure:
             if "not finite" in str(failure):
                 raise
-            if self.is_singular(shared, q, v, t, constraints=False):
-                worst = np.nan_to_num(np.abs(self.x.of(w)), nan=np.inf).argmax()
+            # Only the Jacobian's floor resists a force along a massless motion, so the response is huge.
+            root = np.sqrt(self.metric.weight.of(w))
+            response = np.nan_to_num(np.abs(self.x.of(w)) * root, nan=np.inf)
+            if response.max() > 1e6 * np.abs(self.b.of(w) / root).max() > 0:
+                worst = response.argmax()
                 name = self.layout.model.coordinate(*divmod(int(worst), q.shape[1]))
-                raise Failure(
-                    f"nothing determines the acceleration of {name}: the mass matrix is singular, or "
-                    "constraints join masses that differ by more than 1e12"
-                ) from None
-            raise Failure(f"no acceleration satisfies all the constraints ({failure})") from None
+                raise Failure(f"nothing determines the acceleration of {name}: the mass matrix is singular") from None
+            raise Failure(
+                f"no acceleration was found that keeps the constraints: {failure}. They may contradict each "
+                "other, be at a singular position, or join masses that differ by more than 1e12"
+            ) from None
         return w
 
     def require_solvable(self, shared: Array, q: Array, v: Array, t: float) -> bool:

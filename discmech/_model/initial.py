@@ -21,7 +21,8 @@ _PROJECTION_STEPS = 100
 
 
 def _with_scale(f: SX, G: SX, x: SX) -> SX:
-    return ca.horzcat(f, round_off(f) + ca.sum2(ca.fabs(G)) * ca.norm_inf(x))
+    slope = ca.sum2(ca.fabs(G))
+    return ca.horzcat(f, round_off(f) + slope * ca.norm_inf(x), slope)
 
 
 def _position(g: SX, q: SX, v: SX, t: SX) -> SX:
@@ -35,7 +36,9 @@ def _velocity(g: SX, q: SX, v: SX, t: SX) -> SX:
 def _violation(system: System, recipe: Recipe, q: Array, v: Array, t: float) -> tuple[Array, Array]:
     """Each constraint's value, and that value relative to its scale."""
     parts = [piece.derive(recipe).evaluate(q, v, t, system._shared) for piece in system._model.constraints]
-    value, scale = np.concatenate([np.zeros(0), *(part.ravel() for part in parts)]).reshape(-1, 2).T
+    value, scale, slope = np.concatenate([np.zeros(0), *(part.ravel() for part in parts)]).reshape(-1, 3).T
+    # A block that should be zero may hold rounding errors that came from the others.
+    scale = scale + 1e-3 * slope * np.abs(q if recipe is _position else v).max()
     with np.errstate(all="ignore"):
         return value, np.nan_to_num(np.where(value == 0, 0.0, np.abs(value) / scale), nan=np.inf)
 

@@ -88,11 +88,11 @@ class Layout:
         """A new field with a row for each block, wide enough for that many copies of its coordinates."""
         return self.memory.field(self.model.blocks, copies * self.model.size)
 
-    def multipliers(self, term: Bound, copies: int = 1, *, singular_mass: bool = False) -> Multipliers:
-        """New unknowns for a constraint. If the mass can be singular, a block's own constraints brace it."""
+    def multipliers(self, term: Bound, copies: int = 1, *, brace: bool) -> Multipliers:
+        """New unknowns for a constraint."""
         assert term.piece
         field = self.memory.field(len(term.on), copies * term.value.numel())
-        return Multipliers(field, term.piece.independent, term.piece.anchor, singular_mass and term.on.shape[1] == 1)
+        return Multipliers(field, term.piece.independent, term.piece.anchor, brace)
 
     def merge(self, terms: Sequence[Bound], name: str, *, vector: bool = False) -> Bound:
         """The sum of the terms as one function of all blocks. `vector` is for values shaped like q."""

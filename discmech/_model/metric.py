@@ -14,7 +14,7 @@ from .._compile.memory import View
 from .._compile.program import Clear, Program
 from .._compile.symbol import SX
 from .._solve.elements import Unknowns
-from .layout import Layout
+from .layout import Bound, Layout
 
 #: The share of its weight that the Jacobian's diagonal gains where the mass may be singular.
 FLOOR = 1e-10
@@ -32,11 +32,12 @@ class Metric:
         memory, model = layout.memory, layout.model
         self.prepare: Program = []
         self.update: Program = []
-        #: Whether the pattern of the mass matrix allows it to be singular.
-        self.singular = True
+        # Whether the mass matrix has entries off its diagonal, and which blocks are known to lack some mass.
+        self._coupled = True
         if model.weights:
             weight, floor = model.weights
             self.weight, self.inverse, self.floor = map(memory.constant, (weight, 1 / weight, floor))
+            self._lacking = floor.any(axis=1)
             return
         self.weight, self.inverse, self.floor = (layout.coordinates() for _ in range(3))
         mean, blocks_in_all = memory.field(1, model.size), memory.constant(np.array([[model.blocks]]))
@@ -59,7 +60,7 @@ class Metric:
             share = ca.sum2(pooled.reshape((model.size, -1))) / blocks_in_all.x
             gather.append(memory.assign(add={self.weight[term.on]: pooled, self.floor[term.on]: own, mean: share}))
 
-        self.singular = not (diagonal and massive.all())
+        self._coupled, self._lacking = not diagonal, ~massive.all(axis=1)
         fallback = ca.if_else(mean.x > 0, mean.x, ca.if_else(ca.sum1(mean.x) > 0, ca.sum1(mean.x), 1))
         weight = ca.if_else(self.weight.x > 0, self.weight.x, fallback)
         floor = FLOOR * ca.if_else(self.floor.x > 0, 0 if diagonal else self.floor.x, weight)
@@ -69,6 +70,10 @@ class Metric:
             memory.assign({self.weight: weight, self.inverse: 1 / weight, self.floor: floor}),
         ]
         self.prepare, self.update = (program, []) if constant else ([], program)
+
+    def braces(self, constraint: Bound) -> bool:
+        """Whether the constraint may have to stand in for mass: see `Multipliers.brace`."""
+        return bool((self._coupled and constraint.on.shape[1] == 1) or self._lacking[constraint.on].any())
 
     def unknowns(self, x: View) -> Unknowns:
         return Unknowns(x, self.weight, self.inverse, self.floor)

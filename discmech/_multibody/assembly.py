@@ -23,7 +23,7 @@ from .._model.system import System
 from . import rotations
 from .parts import Parts
 
-#: The most that an equation, in radians or lengths of the mechanism, moves in one step along the way.
+#: The most that a quaternion changes in one step along the way.
 _STRIDE = 0.2
 _SOFTNESS = 1e-12
 #: Values for some joints, by their numbers.
@@ -43,6 +43,7 @@ class Assembly:
         self.q = np.hstack([parts.centres, parts.quaternions])[:-1]
         self._twists = np.array([[body.velocity, body.angular_velocity] for body in parts.bodies])
         self.v = self._carried_along()
+        self._size = np.ptp(np.vstack([parts.centres[:-1], *parts.origins]), axis=0).max() or 1.0
         self._roots = [body for body in parts.topology.order if parts.topology.inboard[body] is None]
         #: A constraint on bodies can involve any motion, so then nothing may be moved or held without it.
         self._anchored = any(use.bodies for use in parts.constraints)
@@ -133,7 +134,8 @@ class Assembly:
 
     def _unmet(self, G: Any, residual: Array, x: Array) -> Array:
         """The residual, where it is more than rounding in x would explain."""
-        scale = abs(G) @ np.tile(np.repeat([np.abs(x[:, :3]).max(), np.abs(x[:, 3:]).max()], [3, 4]), len(x))
+        length = max(np.abs(x[:, :3]).max(), self._size * np.abs(x[:, 3:]).max())
+        scale = abs(G) @ np.tile(np.repeat([length, length / self._size], [3, 4]), len(x))
         return np.where(np.abs(residual) <= TOLERANCE / 10 * scale, 0.0, residual)
 
     def _settle_given_velocities(self, *, project: bool) -> None:
@@ -156,7 +158,6 @@ class Assembly:
         columns, wanted = self._columns(positions), np.concatenate([np.zeros(0), *positions.values()])
         metric = sparse.diags_array(self._model.weights[0].ravel())
         firm = np.concatenate([self._firm, np.zeros(len(columns), dtype=bool)])
-        size = np.ptp(np.vstack([self._parts.centres[:-1], *self._parts.origins]), axis=0).max() or 1.0
 
         def equations() -> tuple[Array, Any]:
             (g, G), (x, J) = self._constraints(), self._joints("position")
@@ -168,7 +169,7 @@ class Assembly:
                 unmet = self._unmet(
                     G,
                     values - target,
-                    np.hstack([self.q[:, :3] * 0 + np.abs(self.q[:, :3]).max() + size, self.q[:, 3:]]),
+                    self.q,
                 )
                 if not np.isfinite(values).all() or not np.isfinite(G.data).all():
                     break
@@ -187,7 +188,7 @@ class Assembly:
             unmet = solve((1 - goal) * start)
             if unmet.any():
                 self.q, stride = before, stride / 2
-                if stride * np.nan_to_num(np.abs(start).max(), nan=0.0) < 1e-6 * min(size, 1.0):
+                if stride * np.nan_to_num(np.abs(start).max(), nan=0.0) < 1e-6 * min(self._size, 1.0):
                     raise self._refusal("positions", unmet)
             else:
                 done, stride = goal, stride * 1.5

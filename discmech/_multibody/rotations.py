@@ -58,16 +58,14 @@ def outer_square(R: Any) -> Any:
 
 def rotation_vector(R: Any) -> Any:
     """The axis times the angle, which is at most π. It is smooth at zero, and finite at π."""
-
-    def of(q: Any) -> Any:
-        length = np.sqrt(q[1:] @ q[1:] + 1e-60)
-        return q[1:] * (2 * np.arctan2(length, q[0]) / length)
-
     K = outer_square(R)
     best, largest = K[1], K[1, 1]
     for i in (2, 3):
         best, largest = np.where(K[i, i] > largest, K[i], best), np.maximum(K[i, i], largest)
-    return np.where(K[0, 0] > 0.01, of(K[0]), of(np.where(best[0] < 0, -best, best)))
+    # Near π the first column vanishes, so the largest takes over, scaled to match it there.
+    q = np.where(K[0, 0] > 0.01, K[0], best * (np.where(best[0] < 0, -0.1, 0.1) / np.sqrt(np.maximum(largest, 0.1))))
+    length = np.sqrt(q[1:] @ q[1:] + 1e-60)
+    return q[1:] * (2 * np.arctan2(length, q[0]) / length)
 
 
 def from_rotation_vector(vector: Any) -> Array:

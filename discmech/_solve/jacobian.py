@@ -77,13 +77,13 @@ class Jacobian:
             firm = np.zeros(len(group.x), dtype=bool) if group.independent is None else group.independent
             self.softness[group.x.start] = memory.constant(np.where(firm, 0.0, SOFTNESS)[:, None])
 
-        self._sizes: list[int] = []
+        self.sizes: list[int] = []
         self._nodes: dict[int, Indices] = {}
         vectors: list[int] = []
         for field in fields:
             cuts = np.arange(0, field.width, _TILE)
             self._nodes[field.start] = len(vectors) + np.arange(len(field) * len(cuts)).reshape(len(field), -1)
-            self._sizes += np.minimum(_TILE, field.width - cuts).tolist() * len(field)
+            self.sizes += np.minimum(_TILE, field.width - cuts).tolist() * len(field)
             vectors += (self.residuals[field.start].offsets + cuts).ravel().tolist()
 
         parts: list[tuple[list[_Tile], dict[View, SX], Namer | None]] = []
@@ -99,7 +99,7 @@ class Jacobian:
             for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True):
                 self.patterns[pair] |= pattern
         order = minimum_degree(len(vectors), self.patterns, self._precedence())
-        self.plan = plan = Elimination(memory, self._sizes, vectors, self.patterns, order)
+        self.plan = plan = Elimination(memory, self.sizes, vectors, self.patterns, order)
 
         def target(tile: _Tile) -> View:
             offsets = [plan.offsets[pair] for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True)]
@@ -150,10 +150,10 @@ class Jacobian:
         grouped: dict[tuple[int, int], dict[int, SX]] = defaultdict(dict)
         for row, column, value in zip(*matrix.sparsity().get_triplet(), matrix.nonzeros(), strict=True):
             (a, i), (b, j) = place[row], place[column]
-            grouped[a, b][i * self._sizes[nodes[b][0]] + j] = value
+            grouped[a, b][i * self.sizes[nodes[b][0]] + j] = value
         tiles = []
         for (a, b), entries in grouped.items():
-            length, index = self._sizes[nodes[a][0]] * self._sizes[nodes[b][0]], sorted(entries)
+            length, index = self.sizes[nodes[a][0]] * self.sizes[nodes[b][0]], sorted(entries)
             sparsity = ca.Sparsity(length, 1, [0, len(index)], index)
             tiles.append(_Tile(nodes[a], nodes[b], ca.SX(sparsity, ca.vertcat(*(entries[i] for i in index)))))
         return tiles

@@ -19,7 +19,7 @@ from .jacobian import Jacobian, along
 _EPSILON, _TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
 #: The tolerances of a correction in the weighted norm and in the plain one.
 _TOLERANCES = ca.DM([4 * _EPSILON, 64 * _EPSILON])
-_ITERATIONS = 50
+_ITERATIONS, _PATIENCE = 60, 15
 # The ratios of one correction to the last above which the Jacobian is factored again, round-off is
 # suspected, and a correction from an old Jacobian is thrown away.
 _REFACTOR, _STALL, _DISTRUST = 1 / 100, 1 / 4, 0.7
@@ -57,7 +57,7 @@ class Newton:
         self.jacobian = jacobian = Jacobian(memory, unknowns, multipliers, elements)
         self.failed, self.iterations = memory.field(), memory.field()
         going, factor, share, lost, stalled, last, reach, reversal = (memory.field() for _ in range(8))
-        change, size = memory.field(1, 2), memory.field(1, 2)
+        change, size, slack, wipe = memory.field(1, 2), memory.field(1, 2), memory.field(), memory.field()
 
         shares = [
             memory.assign(
@@ -82,23 +82,23 @@ class Newton:
             correction = jacobian.residuals[field.start].x
             # What a softened equation leaves unsolved counts as a distance, or one that contradicts
             # the others would pass.
-            slack = ca.dot(jacobian.scales[field.start].x, (jacobian.softness[field.start].x * correction) ** 2)
-            measure += memory.assign(add={change: ca.vertcat(slack, 0)})
+            left = jacobian.softness[field.start].x * correction
+            measure += memory.assign(add={slack: ca.dot(jacobian.scales[field.start].x, left**2)})
             update += memory.assign({field: field.x - share.x * correction})
 
         # The squared correction, in units of its tolerance.
         tolerances = _TOLERANCES * (ca.sqrt(reference.x) + ca.sqrt(size.x))
-        error = ca.mmax(change.x / (tolerances**2 + _TINY))
-        finite = is_finite(ca.sum1(change.x + size.x))
+        error = ca.mmax((change.x + ca.vertcat(slack.x, 0)) / (tolerances**2 + _TINY))
+        finite = is_finite(ca.sum1(change.x + size.x) + slack.x)
         unsolved = 1 - finite * (error <= 1)
         count = self.iterations.x + 1
 
         def slower_than(ratio: float) -> SX:
             return unsolved * (error > ratio**2 * last.x)
 
-        # Around a kink the iteration can cycle. So after the first few, a correction that turns back
+        # Around a kink the iteration can cycle. So once patience runs out, a correction that turns back
         # goes at most half as far as the last, and that limit then widens only slowly.
-        limit = ca.if_else((reversal.x > 0) * (count > 4), last.x / 4, 2 * reach.x)
+        limit = ca.if_else((reversal.x > 0) * (count > _PATIENCE), last.x / 4, 2 * reach.x)
         bounded = ca.if_else(unsolved * (error > limit), ca.sqrt(limit / error), 1)
         trusted = finite * ca.logic_or(factor.x, 1 - slower_than(_DISTRUST))
         taken = finite if linear else ca.if_else(trusted, bounded, 0)
@@ -116,6 +116,10 @@ class Newton:
                 last: ca.if_else(taken, taken**2 * error, last.x),
                 reach: ca.if_else(taken, limit, reach.x),
                 reversal: 0,
+                # Far from the solution, redundant equations disagree, and their multipliers grow huge to no
+                # effect but rounding error. Those are dropped, and found again by the next correction.
+                wipe: 0 if linear else (slack.x > (100 * tolerances[0]) ** 2) * (count < 10),
+                slack: 0,
                 change: 0,
                 size: 0,
             }
@@ -127,6 +131,7 @@ class Newton:
             measure,
             judge,
             If(share, update),
+            If(wipe, [Clear(field) for field in self._multipliers]),
             If(lost, memory.assign({x: (x.x + before.x) / 2})),
             If(stalled, self._accept_round_off(going)),
         ]
@@ -148,6 +153,9 @@ class Newton:
             memory.assign(add={noise[view.start][view.rows]: round_off(r) for view, r in e.residuals.items()})
             for e in self._elements
         ]
+
+        for call in (call for calls in bound for call in calls):
+            call.kernel.rare = True
 
         def above_noise(field: View) -> SX:
             return jacobian.residuals[field.start].x ** 2 - (_EPSILON * noise[field.start].x) ** 2
