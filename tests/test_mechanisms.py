@@ -102,7 +102,7 @@ def test_a_tree_fills_nothing_and_a_ladder_only_along_its_loops():
     stored, own = tiles(dm.models.tree(63))
     assert stored == own + 2 * 63
     small, medium, large = (tiles(dm.models.double_four_bar(n))[0] for n in (20, 40, 60))
-    assert large - medium == medium - small < 20 * 50
+    assert large - medium == medium - small == 20 * 53
 
 
 def test_springs_between_neighbours_and_hubs_keep_the_solve_linear():

@@ -37,7 +37,7 @@ class Metric:
         if model.weights:
             weight, floor = model.weights
             self.weight, self.inverse, self.floor = map(memory.constant, (weight, 1 / weight, floor))
-            self._lacking = floor.any(axis=1)
+            self._lacking = np.asarray(floor.any(axis=1))
             return
         self.weight, self.inverse, self.floor = (layout.coordinates() for _ in range(3))
         mean, blocks_in_all = memory.field(1, model.size), memory.constant(np.array([[model.blocks]]))
@@ -60,7 +60,7 @@ class Metric:
             share = ca.sum2(pooled.reshape((model.size, -1))) / blocks_in_all.x
             gather.append(memory.assign(add={self.weight[term.on]: pooled, self.floor[term.on]: own, mean: share}))
 
-        self._coupled, self._lacking = not diagonal, ~massive.all(axis=1)
+        self._coupled, self._lacking = not diagonal, ~np.asarray(massive.all(axis=1))
         fallback = ca.if_else(mean.x > 0, mean.x, ca.if_else(ca.sum1(mean.x) > 0, ca.sum1(mean.x), 1))
         weight = ca.if_else(self.weight.x > 0, self.weight.x, fallback)
         floor = FLOOR * ca.if_else(self.floor.x > 0, 0 if diagonal else self.floor.x, weight)
