@@ -9,6 +9,10 @@ from ._multibody.body import Body
 from ._multibody.mechanism import Mechanism
 from ._run.driver import integrate
 from ._run.trajectory import Trajectory, load
+from ._studies.audit import audit
+from ._studies.comparison import compare
+from ._studies.convergence import convergence
+from ._studies.work_precision import work_precision
 
 __all__ = [
     "Body",
@@ -19,7 +23,10 @@ __all__ = [
     "System",
     "Term",
     "Trajectory",
+    "audit",
+    "compare",
     "constraints",
+    "convergence",
     "forces",
     "integrate",
     "joints",
@@ -27,4 +34,5 @@ __all__ = [
     "methods",
     "models",
     "shapes",
+    "work_precision",
 ]

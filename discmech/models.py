@@ -1,6 +1,14 @@
 """The catalogue. Each function returns a `Problem`."""
 
 from ._catalogue.loops import andrews, bricard, double_four_bar
+from ._catalogue.particles import (
+    charge_in_magnetic_field,
+    fermi_pasta_ulam,
+    figure_eight,
+    henon_heiles,
+    kepler,
+    outer_solar_system,
+)
 from ._catalogue.thesis import double_spherical_pendulum, rigid_body
 from ._catalogue.trees import chain, four_particles, heavy_top, spacecraft, tree
 
@@ -8,10 +16,16 @@ __all__ = [
     "andrews",
     "bricard",
     "chain",
+    "charge_in_magnetic_field",
     "double_four_bar",
     "double_spherical_pendulum",
+    "fermi_pasta_ulam",
+    "figure_eight",
     "four_particles",
     "heavy_top",
+    "henon_heiles",
+    "kepler",
+    "outer_solar_system",
     "rigid_body",
     "spacecraft",
     "tree",

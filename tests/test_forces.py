@@ -212,3 +212,19 @@ BAD = {
 def test_bad_input_names_its_cause(message):
     with pytest.raises(dm.ModelError, match=message):
         rotors(forces=[BAD[message]])
+
+
+def test_a_ball_joint_is_driven_past_half_a_turn_by_a_signal_with_a_parameter():
+    drive = constraints.Prescribed("ball", lambda t, rate: [0, 0, rate * t])
+    ball = joints.Spherical("ground", "b", at=NONE, name="ball")
+    mechanism = dm.Mechanism([dm.Body("b", 1, [1, 2, 2], X)], [ball], constraints=[drive], parameters={"rate": 1})
+    run = dm.integrate(mechanism.problem(t_end=4, parameters={"rate": 2}), h=0.01)
+    assert_close(run.body("b").position[:, :2].T, [np.cos(2 * run.t), np.sin(2 * run.t)], 5e-15)
+
+
+@pytest.mark.parametrize("load", [forces.JointSpring("m", stiffness=2), forces.JointDamper("m", damping=2)])
+def test_a_spring_or_damper_on_a_motion_without_inertia_is_refused(load):
+    sliders = [joints.Prismatic(a, b, at=NONE, axis=X, name=b) for a, b in (("ground", "node"), ("node", "m"))]
+    mechanism = dm.Mechanism([dm.Body("node", 0), dm.Body("m", 1, position=X)], sliders, forces=[load])
+    with pytest.raises(dm.ModelError, match=r"position of body 'node'.*no inertia"):
+        dm.integrate(mechanism.problem(t_end=1), h=0.01)

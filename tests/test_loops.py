@@ -14,7 +14,7 @@ from discmech import joints
 X, Y, Z = np.eye(3)
 
 
-def four_bar(attitude=None, tilt=0.0, lengths=(1.0, 0.5, 1.2, 0.8)):
+def four_bar(attitude=None, tilt=0.0, lengths=(1.0, 0.5, 1.2, 0.8), offset=0.0, constraints=()):
     """Ground, crank, coupler and rocker, with the crank upright. `tilt` misaligns the closing hinge."""
     turn = attitude or Rotation.identity()
     ground, crank, coupler, rocker = lengths
@@ -22,7 +22,7 @@ def four_bar(attitude=None, tilt=0.0, lengths=(1.0, 0.5, 1.2, 0.8)):
     reach = np.linalg.norm(D - B)
     along, unit = (coupler**2 - rocker**2 + reach**2) / (2 * reach), (D - B) / reach
     C = B + along * unit + np.sqrt(coupler**2 - along**2) * np.cross(Z, unit)
-    points, names = turn.apply([A, B, C, D]), ["ground", "crank", "coupler", "rocker", "ground"]
+    points, names = turn.apply([A, B, C, D]) + offset, ["ground", "crank", "coupler", "rocker", "ground"]
     bodies = [
         dm.Body(
             names[k + 1],
@@ -37,7 +37,7 @@ def four_bar(attitude=None, tilt=0.0, lengths=(1.0, 0.5, 1.2, 0.8)):
         joints.Revolute(*names[k : k + 2], at=points[k], axis=turn.apply(Z + (k == 3) * tilt * X), name="ABCD"[k])
         for k in range(4)
     ]
-    return dm.Mechanism(bodies, hinges, gravity=turn.apply(-9.81 * Y))
+    return dm.Mechanism(bodies, hinges, constraints=constraints, gravity=turn.apply(-9.81 * Y))
 
 
 def rocker_angle(crank_angle):
@@ -213,3 +213,25 @@ def test_four_particles():
     stored = [0.996788434646765, 0.9973060464641418, 0.10561384018267499]
     assert_close(run.body("particle3").position[9], stored, 5e-5)
     assert spread(run.constraint_error) < 1e-15
+
+
+def test_a_loop_restarts_from_all_its_joint_values():
+    run = dm.integrate(four_bar().problem(t_end=0, joint_positions={"A": 0.5}), h=1)
+    again = four_bar().problem(t_end=0, joint_positions={name: run.joint(name).position[0] for name in "ABCD"})
+    assert_close(again.q0, run.q[0], 1e-14)
+
+
+def test_a_tilted_loop_far_from_the_origin():
+    def swing(offset):
+        return dm.integrate(four_bar(Rotation.from_rotvec([0.3, 0.2, 0.5]), offset=offset).problem(t_end=0.5), h=1e-3)
+
+    near, far = swing(0), swing(1e3)
+    assert_close(far.joint("A").position, near.joint("A").position, 1e-11)
+    assert_close(far.joint("D").reaction, near.joint("D").reaction, 1e-8)
+
+
+@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4"])
+def test_a_driven_parallelogram_lands_exactly_on_flat(method):
+    drive = dm.constraints.Prescribed("A", lambda t: np.pi * t)
+    run = dm.integrate(four_bar(lengths=(2, 1, 2, 1), constraints=[drive]).problem(t_end=2), method, h=0.01)
+    assert_close(-run.joint("D").position, np.pi * run.t, 5e-3 if method == "rk4" else 1e-6)

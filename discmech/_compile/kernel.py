@@ -72,7 +72,7 @@ class Kernel:
     ) -> None:
         graph = Graph(inputs, outputs)
         self.function = graph.function
-        self.loads = loads
+        self.loads, self.stores, self.regions = loads, stores, regions
         self.arity = len(regions)
         #: Whether it runs so seldom that compiling it quickly matters more.
         self.rare = False

@@ -62,7 +62,22 @@ class Stop:
     explain: Callable[[Array], str]
 
 
-Instruction: TypeAlias = Call | Batch | Clear | Copy | If | While | Stop
+@dataclass(frozen=True, eq=False)
+class Root:
+    """`body` sets the `unknowns` so that `residual` leaves zeros in the `residuals`, which match them in order.
+
+    The rest is for differentiating it: `factor` then `substitute` apply the inverse Jacobian to the residuals.
+    """
+
+    body: Program
+    unknowns: Sequence[View]
+    residuals: Sequence[View]
+    residual: Program
+    factor: Program
+    substitute: Program
+
+
+Instruction: TypeAlias = Call | Batch | Clear | Copy | If | While | Stop | Root
 Program: TypeAlias = "Instruction | Sequence[Program]"
 
 
@@ -77,7 +92,7 @@ def instructions(program: Program) -> Iterator[Instruction]:
             yield from instructions(part)
         return
     yield program
-    if isinstance(program, If | While):
+    if isinstance(program, If | While | Root):
         yield from instructions(program.body)
 
 
@@ -103,7 +118,7 @@ class Executable:
                     kernels.update(instruction.kernels if isinstance(instruction, Batch) else [instruction.kernel])
             # The code holds raw addresses of the libraries and tables, so these keep them alive.
             self._libraries = native.load(kernels)
-            self._tables: list[np.ndarray] = []
+            self._tables: dict[int, tuple[Any, ...]] = {}
             self._stops: list[Stop] = []
             self._pieces: list[Indices] = [np.zeros((0, 4), dtype=np.int64)]
             self._length = 0
@@ -129,11 +144,13 @@ class Executable:
         return piece
 
     def _calls(self, kernels: Sequence[Kernel], counts: Sequence[int], offsets: Indices | list[int]) -> None:
-        table = np.ascontiguousarray(offsets, dtype=np.int32)
-        self._tables.append(table)
-        lengths = np.array([kernel.arity for kernel in kernels], dtype=np.int64) * counts
-        addresses = [self._libraries[kernel.name].addresses[kernel.name] for kernel in kernels]
-        self._emit(addresses, table.ctypes.data + table.itemsize * (np.cumsum(lengths) - lengths), counts)
+        if id(offsets) not in self._tables:
+            table = np.ascontiguousarray(offsets, dtype=np.int32)
+            lengths = np.array([kernel.arity for kernel in kernels], dtype=np.int64) * counts
+            addresses = np.array([self._libraries[kernel.name].addresses[kernel.name] for kernel in kernels])
+            starts = table.ctypes.data + table.itemsize * (np.cumsum(lengths) - lengths)
+            self._tables[id(offsets)] = table, addresses, starts
+        self._emit(*self._tables[id(offsets)][1:], counts)
 
     def _lower(self, program: Program) -> None:
         match program:
@@ -155,6 +172,8 @@ class Executable:
                 if isinstance(program, While):
                     self._emit(loops.JUMP, 0, top)
                 branch[0, 2] = self._length
+            case Root(body):
+                self._lower(body)
             case _:
                 for part in program:
                     self._lower(part)

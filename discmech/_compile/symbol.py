@@ -108,7 +108,7 @@ _UNARY = {
 }  # fmt: skip
 _BINARY = {
     "subtract": "SUB", "multiply": "MUL", "divide": "DIV", "arctan2": "ATAN2",
-    "hypot": "HYPOT", "fmod": "FMOD", "copysign": "COPYSIGN", "less": "LT", "less_equal": "LE",
+    "hypot": "HYPOT", "fmod": "FMOD", "less": "LT", "less_equal": "LE",
     "equal": "EQ", "not_equal": "NE", "logical_and": "AND", "bitwise_and": "AND", "logical_or": "OR",
     "bitwise_or": "OR",
 }  # fmt: skip
@@ -118,6 +118,7 @@ _SCALAR: dict[str, Callable[..., Any]] = {
     **{name: partial(_unary, getattr(ca, f"OP_{op}")) for name, op in _UNARY.items()},
     **{name: partial(_binary, getattr(ca, f"OP_{op}")) for name, op in _BINARY.items()},
     "add": _add,
+    "copysign": lambda x, y: _unary(ca.OP_FABS, x) * _binary(ca.OP_COPYSIGN, 1, y),
     "positive": lambda x: x,
     "conjugate": lambda x: x,
     "greater": lambda x, y: _less(y, x),

@@ -61,5 +61,5 @@ class Converted(Scheme):
     def last_steps(self, remainder: float, h: float) -> list[float]:
         return self._inner.last_steps(remainder, h)
 
-    def shorten(self, w: Array, h: float) -> None:
-        self._inner.shorten(w, h)
+    def resize(self, w: Array, h: float) -> None:
+        self._inner.resize(w, h)

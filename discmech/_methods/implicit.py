@@ -160,11 +160,9 @@ class Implicit(Scheme):
         self.history[0].of(w)[:] = np.hstack([fraction * h * v for fraction in self.fractions()]).ravel()
         self.smooth.of(w)[:] = 1
 
+    def guesses(self) -> dict[str, int]:
+        return {"smooth": 0} | {f"history_{k}": k + 1 for k in range(3)}
+
     def last_steps(self, remainder: float, h: float) -> list[float]:
         # A step divides the constraints' rounding error by its length, so a tiny one goes out and back.
         return [remainder + h / 1000, -h / 1000] if remainder / h < 1 / 1000 else [remainder]
-
-    def shorten(self, w: Array, h: float) -> None:
-        for k, field in enumerate(self.history):
-            field.of(w)[:] *= h / self.h.of(w)[0] if k == 0 else 0
-        super().shorten(w, h)

@@ -6,20 +6,19 @@ from .._errors import ModelError, unknown
 from .adaptive import Dop853
 from .energy_momentum import EnergyMomentum
 from .explicit import RungeKutta
+from .galerkin import Galerkin
 from .method import Method
-from .variational import Named, Rattle, Shake, Verlet, midpoint, trapezoid
-
-_GEOMETRIC = ("symmetric", "reversible", "momentum", "energy_bounded", "constraints")
-_VARIATIONAL = ("symplectic", *_GEOMETRIC)
+from .variational import SYMMETRIC_VARIATIONAL, Named, Rattle, Shake, Verlet, midpoint, trapezoid
 
 METHODS: dict[str, Method] = {
     method.name: method
     for method in (
-        Named(midpoint, name="del", order=2, preserves=_VARIATIONAL),
-        Rattle(trapezoid, name="rattle", order=2, preserves=_VARIATIONAL),
-        Shake(trapezoid, name="shake", order=2, preserves=_VARIATIONAL),
-        Verlet(trapezoid, name="verlet", order=2, preserves=set(_VARIATIONAL) - {"constraints"}),
-        EnergyMomentum("energy-momentum", 2, ("energy", *_GEOMETRIC)),
+        Named(midpoint, name="del", order=2, preserves=SYMMETRIC_VARIATIONAL),
+        Rattle(trapezoid, name="rattle", order=2, preserves=SYMMETRIC_VARIATIONAL),
+        Shake(trapezoid, name="shake", order=2, preserves=SYMMETRIC_VARIATIONAL),
+        Verlet(trapezoid, name="verlet", order=2, preserves=set(SYMMETRIC_VARIATIONAL) - {"constraints"}),
+        EnergyMomentum("energy-momentum", 2, {"energy", *SYMMETRIC_VARIATIONAL} - {"symplectic"}),
+        *map(Galerkin, (2, 3, 4)),
         RungeKutta("euler", 1, [[1]]),
         RungeKutta("semi-implicit-euler", 1, [[1]], new_velocity=True),
         RungeKutta("rk4", 4, [[1 / 2], [0, 1 / 2], [0, 0, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]]),

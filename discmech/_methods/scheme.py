@@ -105,10 +105,22 @@ class Scheme(ABC):
             "q1 starts only two-step schemes: 'del', 'rattle', 'shake', 'verlet', or a Variational without nodes."
         )
 
+    def guesses(self) -> dict[str, int]:
+        """The carried fields that only guess the next step, and the power of h that each goes with."""
+        return {}
+
+    def reverse(self, w: Array) -> None:
+        """Reverse every velocity and momentum in the state."""
+        for name, field in self.carried.items():
+            if name.split("_")[0] in ("p", "v", "history", "guess"):
+                field.of(w)[:] *= -1
+
     def last_steps(self, remainder: float, h: float) -> list[float]:
         """The steps that cover what remains of a span after its whole steps."""
         return [remainder]
 
-    def shorten(self, w: Array, h: float) -> None:
-        """Change the size of the next step, for the last steps of a span."""
+    def resize(self, w: Array, h: float) -> None:
+        """Change the size of the next step."""
+        for name, power in self.guesses().items():
+            self.carried[name].of(w)[:] *= (h / self.h.of(w)[0]) ** power
         self.h.of(w)[:] = h

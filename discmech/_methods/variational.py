@@ -31,6 +31,8 @@ from .method import Method
 from .rules import General, Quadrature, Rule, Traced, trace_rule
 from .scheme import Scheme
 
+SYMMETRIC_VARIATIONAL = ("symplectic", "symmetric", "reversible", "momentum", "energy_bounded", "constraints")
+
 
 def midpoint(L: Any, q0: Any, q1: Any, h: Any) -> Any:
     """L_d = h L((q0 + q1)/2, (q1 - q0)/h). Order 2, symmetric (Wendlandt 1997, eq. 2.23)."""

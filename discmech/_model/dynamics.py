@@ -23,6 +23,10 @@ from .layout import Bound, Layout
 from .metric import Metric
 from .model import Memo, Model, jacobian, momentum, rate
 
+#: Constraints that are dependent to about this angle, by rounding or at a singular position, count as redundant.
+_LENIENCY = 1e-6
+MASSLESS = "the mass matrix is singular, and a load acts on a motion that has no inertia"
+
 
 def dynamics_of(model: Model) -> Dynamics:
     """The model's equations in a workspace of their own, for use from Python."""
@@ -85,7 +89,15 @@ class Dynamics:
         for term, y, c in zip(self._constraints, self.y, self.c, strict=True):
             x, G = self.x[term.on], self.at(term, term.derive(jacobian))
             elements.append(Element({x: G.T @ y.x, y: G @ x.x - c.x}, term.name))
-        return Newton(self.memory, self.metric.unknowns(self.x), self._groups, elements, self._reference, linear=linear)
+        return Newton(
+            self.memory,
+            self.metric.unknowns(self.x),
+            self._groups,
+            elements,
+            self._reference,
+            linear=linear,
+            leniency=_LENIENCY,
+        )
 
     def _solve(self, setup: Program, newton: Newton, solve: Program) -> Solve:
         def explain(w: Array) -> str:
@@ -238,13 +250,14 @@ class Dynamics:
             # Only the Jacobian's floor resists a force along a massless motion, so the response is huge.
             root = np.sqrt(self.metric.weight.of(w))
             response = np.nan_to_num(np.abs(self.x.of(w)) * root, nan=np.inf)
-            if response.max() > 1e6 * np.abs(self.b.of(w) / root).max() > 0:
+            if response.max() > 1e4 * np.abs(self.b.of(w) / root).max() > 0:
                 worst = response.argmax()
                 name = self.layout.model.coordinate(*divmod(int(worst), q.shape[1]))
-                raise Failure(f"nothing determines the acceleration of {name}: the mass matrix is singular") from None
+                raise Failure(f"nothing determines the acceleration of {name}: {MASSLESS}") from None
             raise Failure(
                 f"no acceleration was found that keeps the constraints: {failure}. They may contradict each "
-                "other, be at a singular position, or join masses that differ by more than 1e12"
+                "other, be at a singular position, join masses that differ by more than 1e12, or leave a "
+                "loaded motion without inertia"
             ) from None
         return w
 

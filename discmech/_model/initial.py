@@ -10,7 +10,7 @@ from .._compile.graph import round_off
 from .._compile.program import Failure
 from .._compile.symbol import SX
 from .._errors import ModelError
-from .dynamics import dynamics_of
+from .dynamics import MASSLESS, Dynamics, dynamics_of
 from .model import Recipe, jacobian, rate
 from .system import System
 
@@ -103,3 +103,24 @@ def project_momentum(system: System, q: Array, guess: Array, t: float, p: Array,
             name = _constraint_name(system, int(np.abs(impulse).argmax()))
             raise ModelError(f"p0 gives a velocity that violates {name}. Pass project=True to mend it.")
     return v
+
+
+def require_unloaded(system: System, dynamics: Dynamics, q: Array, v: Array, t: float) -> None:
+    """Raise `Failure` if a motion without inertia would meet a spring or a damper, though it is balanced now."""
+    shared, push = system._shared, np.random.default_rng(0).normal(size=q.shape)
+    response, solved = dynamics.solve_saddle(shared, q, v, t, push, np.zeros(sum(c.size for c in dynamics.c)))
+    if solved or not np.isfinite(response).all():
+        return
+    free = response / np.abs(response).max()
+    try:
+        moved = project_position(system, q + 0.05 * free, t)
+        p = system.at(moved.ravel(), (v + free).ravel(), t).p
+        dynamics.require_solvable(shared, moved, project_momentum(system, moved, v + free, t, p, exact=False), t)
+    except (Failure, ModelError) as error:
+        if MASSLESS in str(error):
+            raise
+
+
+def position_error(system: System, q: Array, t: float) -> float:
+    """The largest violation of a constraint, relative to the numbers that it is made from."""
+    return float(_violation(system, _position, q, q, t)[1].max(initial=0))

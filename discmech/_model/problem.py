@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -101,6 +102,16 @@ class Problem:
         """The initial q and v, as (blocks, size)."""
         shape = self.system._model.blocks, self.system._model.size
         return self.q0.reshape(shape), self.v0.reshape(shape)
+
+    def _at(self, q: Array, v: Array, t: float, registers: Array | None = None) -> Problem:
+        """This problem from another state, taken on trust."""
+        system, shape = self.system, self.system._model.shape
+        if registers is not None:
+            system = System._of(system._model, system.parameters, registers)
+        moved = copy.copy(self)
+        start = {"system": system, "q0": q.reshape(shape), "v0": v.reshape(shape), "t0": t}
+        moved.__dict__.update(start, _arguments={**self._arguments, **start, "p0": None, "parameters": {}})
+        return moved
 
     def __repr__(self) -> str:
         return f"<Problem: dim={self.system.dim}, t from {self.t0:g} to {self.t_end:g}>"

@@ -25,7 +25,7 @@ from .parts import Parts
 
 #: The most that a quaternion changes in one step along the way.
 _STRIDE = 0.2
-_SOFTNESS = 1e-12
+_SOFTNESS = 1e-14
 #: Values for some joints, by their numbers.
 Targets = Mapping[int, Array]
 
@@ -102,14 +102,20 @@ class Assembly:
         softness = sparse.diags_array(np.where(firm, 0.0, -_SOFTNESS))
         factors = splu(sparse.block_array([[scale @ metric @ scale, A.T], [A, softness]], format="csc"))
         x = np.zeros(self.q.size)
-        for _ in range(3):
-            x += factors.solve(np.concatenate([np.zeros(len(x)), b - A @ x]))[: len(x)]
+        for _ in range(20):
+            change = factors.solve(np.concatenate([np.zeros(len(x)), b - A @ x]))[: len(x)]
+            x += change
+            if np.abs(change).max() <= 1e-14 * np.abs(x).max():
+                break
         return np.reshape(scale @ x, self.q.shape)
 
     def _refusal(self, what: str, residual: Array) -> ModelError:
         errors = np.nan_to_num(np.abs(residual[: len(self._names)]), nan=np.inf)
         worst = np.where(self._blamed | ~self._blamed.any(), errors, -1).argmax()
-        return ModelError(f"The mechanism cannot be assembled with these {what}: {self._names[worst]} cannot close.")
+        return ModelError(
+            f"The mechanism cannot be assembled with these {what}: {self._names[worst]} cannot close. "
+            "They may be out of reach, or the way to them may meet a dead centre. Try naming other joints."
+        )
 
     def move(self, positions: Targets, velocities: Targets, *, project: bool) -> None:
         parts = self._parts
@@ -119,7 +125,7 @@ class Assembly:
             rates = self._joints("velocity")[0]
         plain = {k: x for k, x in positions.items() if parts.plain[k] and not self._anchored}
         if parts.constraints or len(plain) < len(positions):
-            self._follow({k: x for k, x in positions.items() if k not in plain})
+            self._reach([(k, x) for k, x in positions.items() if k not in plain])
         if (positions or parts.constraints) and not self._anchored:
             self._place_plain_joints(plain)
         if velocities or parts.constraints or (positions and self.v.any()):
@@ -151,6 +157,18 @@ class Assembly:
                 f"The bodies' velocities violate {self._names[np.abs(unmet).argmax()]}. Give joint_velocities "
                 "in their place, or pass project=True to take the nearest velocities that the joints allow."
             )
+
+    def _reach(self, positions: list[tuple[int, Array]]) -> None:
+        """More joints than a loop has freedoms agree only at the end of the way, so then the first few lead."""
+        q, registers = self.q, self.registers.copy()
+        for leaders in [len(positions), *range(1, min(len(positions), 7))]:
+            self.q, self.registers = q, registers.copy()
+            try:
+                self._follow(dict(positions[:leaders]))
+                return self._follow(dict(positions)) if leaders < len(positions) else None
+            except ModelError as error:
+                refusal = error
+        raise refusal
 
     def _follow(self, positions: Targets) -> None:
         """Shrink every equation's error to zero along a straight line, in steps."""

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _checks
 from .._errors import ModelError
 from .elements import Constraint
-from .forces import Signal, each_coordinate
+from .forces import Signal, each_coordinate, sample
 
 
 def _gear(driver: Any, follower: Any, ratio: Any, offset: Any) -> Any:
@@ -30,7 +30,7 @@ class Gear(Constraint):
 
 
 def _held(joint: Any, position: Any) -> Any:
-    return joint.position - each_coordinate("position", position, joint)
+    return joint._miss(each_coordinate("position", position, joint))
 
 
 class Prescribed(Constraint):
@@ -38,6 +38,6 @@ class Prescribed(Constraint):
 
     def __init__(self, joint: str, position: Signal, *, name: str | None = None) -> None:
         if callable(position):
-            super().__init__(lambda joint, t: _held(joint, position(t)), joints=[joint], name=name)
+            super().__init__(lambda joint, **named: _held(joint, sample(position, named)), joints=[joint], name=name)
         else:
             super().__init__(_held, joints=[joint], parameters={"position": position}, name=name)

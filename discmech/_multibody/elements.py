@@ -41,7 +41,10 @@ class Element:
             raise ModelError(f"A {kind} needs a function, but it was given {function!r:.60}.")
         if not self.bodies and not self.joints:
             raise ModelError(f"A {kind} must name the bodies or joints that it acts on.")
-        self._function, self._parameters = function, checked_parameters(parameters)
+        try:
+            self._function, self._parameters = function, checked_parameters(parameters)
+        except ModelError as error:
+            raise ModelError(f"In {self!r}: {error}") from None
 
     def _resolve(self, centres: Centres) -> tuple[Function, Mapping[str, Array]]:
         """The function and its parameters, once the bodies are known."""

@@ -11,13 +11,20 @@ from numpy.typing import ArrayLike
 from .. import _checks
 from .._checks import Array
 from .._compile.symbol import Untraceable
+from .._compile.trace import named_arguments
 from .._errors import ModelError
 from .._model.terms import Function
 from .elements import Centres, Element, Force, Potential
 from .rotations import cross
 
-#: A constant, or a traceable function of the time.
-Signal = ArrayLike | Callable[[Any], Any]
+#: A constant, or a traceable function of the time and, by name, of the mechanism's parameters.
+Signal = ArrayLike | Callable[..., Any]
+
+
+def sample(signal: Callable[..., Any], named: Mapping[str, Any]) -> Any:
+    wanted = named_arguments(signal, "a function of the time", ["t"], named.keys() - {"t"})
+    value = signal(named["t"], **{name: named[name] for name in wanted})
+    return np.stack(value) if isinstance(value, list | tuple) else value
 
 
 def _ends(element: Element, centres: Centres) -> Array:
@@ -129,7 +136,7 @@ class Actuator(Force):
 
     def __init__(self, joint: str, effort: Signal, *, name: str | None = None) -> None:
         if callable(effort):
-            super().__init__(lambda joint, t: _actuator(joint, effort(t)), joints=[joint], name=name)
+            super().__init__(lambda joint, **named: _actuator(joint, sample(effort, named)), joints=[joint], name=name)
         else:
             super().__init__(_actuator, joints=[joint], parameters={"effort": effort}, name=name)
 
@@ -163,8 +170,8 @@ class Wrench(Force):
         }
         signals = [x if callable(x) else None for x in (force, torque)]
 
-        def varying(body: Any, force: Any, torque: Any, at: Any, follows: Any, t: Any) -> Any:
-            force, torque = (np.stack(f(t)) if f else x for f, x in zip(signals, (force, torque), strict=True))
+        def varying(body: Any, force: Any, torque: Any, at: Any, follows: Any, **named: Any) -> Any:
+            force, torque = (sample(f, named) if f else x for f, x in zip(signals, (force, torque), strict=True))
             return _wrench(body, force, torque, at, follows)
 
         function = varying if any(signals) else _wrench

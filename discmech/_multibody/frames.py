@@ -87,6 +87,9 @@ class JointFrames:
     def _equations(self) -> Any:
         return self._kind._equations(self._parent, self._child, self._constant)
 
+    def _miss(self, target: Any) -> Any:
+        return self._kind._miss(self._parent, self._child, self.position, target)
+
     def _next_turns(self) -> list[Any]:
         """Each angle with its cosine and sine, found afresh so that no rounding error builds up."""
         turns = []

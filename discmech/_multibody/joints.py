@@ -90,6 +90,11 @@ class Joint(ABC):
     def _rates(p: Frame, c: Frame, coordinates: Any) -> Any:
         return p._rate(coordinates)
 
+    @staticmethod
+    def _miss(p: Frame, c: Frame, coordinates: Any, target: Any) -> Any:
+        """What is zero where the coordinates are the target."""
+        return coordinates - target
+
     def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
         """At the coordinates x: the child frame's origin and quaternion in the parent frame, and the angles."""
         return (0, 0, 0), np.array(rotations.IDENTITY), ()
@@ -99,7 +104,7 @@ class Joint(ABC):
 
 
 def _about_z(angle: float) -> Array:
-    return rotations.from_rotation_vector([0, 0, angle])
+    return np.array([np.cos(angle / 2), 0, 0, np.sin(angle / 2)])
 
 
 class Spherical(Joint):
@@ -125,6 +130,12 @@ class Spherical(Joint):
     @staticmethod
     def _rates(p: Frame, c: Frame, coordinates: Any) -> Any:
         return (c.angular_velocity - p.angular_velocity) @ p.rotation
+
+    @staticmethod
+    def _miss(p: Frame, c: Frame, coordinates: Any, target: Any) -> Any:
+        # The target may be longer than π, where the joint's own rotation vector wraps.
+        wanted = p.rotation @ rotations.matrix(rotations.from_rotation_vector(target))
+        return rotations.rotation_vector(wanted.T @ c.rotation)
 
     def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
         return (0, 0, 0), rotations.from_rotation_vector(x), ()

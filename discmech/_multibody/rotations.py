@@ -68,9 +68,10 @@ def rotation_vector(R: Any) -> Any:
     return q[1:] * (2 * np.arctan2(length, q[0]) / length)
 
 
-def from_rotation_vector(vector: Any) -> Array:
-    angle = np.linalg.norm(vector)
-    return np.hstack([np.cos(angle / 2), np.sinc(angle / (2 * np.pi)) / 2 * np.asarray(vector)])
+def from_rotation_vector(vector: Any) -> Any:
+    vector = np.stack(list(vector))
+    angle = np.sqrt(vector @ vector + 1e-60)
+    return np.hstack([np.cos(angle / 2), np.sin(angle / 2) / angle * vector])
 
 
 def unit(name: str, value: Any, size: int = 3) -> Array:

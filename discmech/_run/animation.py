@@ -110,7 +110,8 @@ def _frames(t: Array, q: Array, parts: PartMotions, view: ArrayLike | None) -> I
     low, high = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
     half = 0.58 * max((high - low) / [4 / 3, 1]) * np.array([4 / 3, 1])
 
-    figure = Figure(figsize=(5.6, 4.2), dpi=100, layout="none")
+    figure = Figure(figsize=(5.6, 4.2), dpi=100)
+    figure.set_layout_engine("none")
     canvas, ax = FigureCanvasAgg(figure), figure.add_axes((0, 0, 1, 1))
     (left, bottom), (right, top) = (low + high) / 2 - half, (low + high) / 2 + half
     ax.set(xlim=(left, right), ylim=(bottom, top))

@@ -52,18 +52,26 @@ class Motion:
         self.outputs.play(self.w)
         return self.w[self.outputs.columns][None]
 
+    @property
+    def compiled(self) -> bool:
+        return self._python_step is None
+
+    def take(self, h: float) -> None:
+        """One step of any size, which leaves the grid until `restore`."""
+        t = self.scheme.t.of(self.w)[0]
+        self.scheme.resize(self.w, h)
+        if self._python_step:
+            self._python_step(t, h)
+        else:
+            self._step(self.w)
+        self.scheme.t.of(self.w)[:] = t + h
+
     def row_ahead(self, h: float) -> Array:
         """The outputs a short step further on. The state stays on the grid, so a resumed run does too."""
-        before, t = self.snapshot(), self.grid.time(self.k)
+        before = self.snapshot()
         try:
             for step in self.scheme.last_steps(h, self.grid.h):
-                self.scheme.shorten(self.w, step)
-                if self._python_step:
-                    self._python_step(t, step)
-                else:
-                    self._step(self.w)
-                t += step
-                self.scheme.t.of(self.w)[:] = t
+                self.take(step)
             return self.row()
         finally:
             self.restore(before)

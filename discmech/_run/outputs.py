@@ -87,7 +87,8 @@ class Outputs:
                 shares[field] = report.columns
                 program.append(assign({field: value}))
             self._scatter(key, shares)
-        self.play = Executable([scheme.observe, program])
+        self.program: Program = [scheme.observe, program]
+        self.play = Executable(self.program)
 
     def _scatter(self, key: Key, shares: Mapping[View, Any]) -> None:
         """Place one array, given the columns of it that each field holds."""

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from .._compile.program import Failure
 from .._errors import ModelError
 from .._methods.method import Method
+from .._model import initial
 from .._model.problem import Problem
 from .checkpoint import Checkpoint, probe_near, signature
 from .grid import Grid
@@ -23,6 +24,7 @@ def _motion(problem: Problem, method: Method, grid: Grid, *, states: bool) -> Mo
     scheme.validate(system, q, v, problem.t0)
     try:
         redundant = scheme.dynamics.require_solvable(system._shared, q, v, problem.t0)
+        initial.require_unloaded(system, scheme.dynamics, q, v, problem.t0)
     except Failure as failure:
         raise ModelError(f"At the initial state, {failure}.") from None
     options = {"multipliers": states, "redundant": states and redundant}

@@ -11,7 +11,7 @@ from .._checks import Array
 from .._compile.graph import is_finite, round_off
 from .._compile.memory import Memory, View
 from .._compile.native import compiling
-from .._compile.program import Clear, If, Program, Stop, While, not_finite
+from .._compile.program import Clear, If, Program, Root, Stop, While, not_finite
 from .._compile.symbol import SX
 from .elements import Element, Multipliers, Unknowns
 from .jacobian import Jacobian, along
@@ -39,7 +39,8 @@ class Newton:
 
     Afterwards `failed` is set unless x was accepted, and `iterations` holds their number. The
     instruction `check` stops a program on failure. A `linear` system is factored only once, and
-    `solve_again` uses the factors of the solve before.
+    `solve_again` uses the factors of the solve before. `leniency` replaces ε in the rounding error of the
+    multipliers' equations, for where a least-squares fit to nearly dependent ones is good enough.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Newton:
         reference: View,
         *,
         linear: bool = False,
+        leniency: float = _EPSILON,
     ) -> None:
         self._memory, self._unknowns, self._elements = memory, unknowns, elements
         self._multipliers = [group.x for group in multipliers]
@@ -133,17 +135,19 @@ class Newton:
             If(share, update),
             If(wipe, [Clear(field) for field in self._multipliers]),
             If(lost, memory.assign({x: (x.x + before.x) / 2})),
-            If(stalled, self._accept_round_off(going)),
+            If(stalled, self._accept_round_off(going, leniency)),
         ]
 
         def solve(*, fresh: bool) -> Program:
             begin = memory.assign({going: 1, factor: float(fresh), self.iterations: 0, last: np.inf, reach: np.inf})
-            return [[Clear(field) for field in (before, *self._multipliers)], begin, While(going, iteration)]
+            body: Program = [[Clear(field) for field in (before, *self._multipliers)], begin, While(going, iteration)]
+            residuals = list(jacobian.residuals.values())
+            return Root(body, [x, *self._multipliers], residuals, self.residual, jacobian.factor, jacobian.substitute)
 
         self.solve, self.solve_again = solve(fresh=True), solve(fresh=False)
         self.check = Stop(self.failed, self.explain)
 
-    def _accept_round_off(self, going: View) -> Program:
+    def _accept_round_off(self, going: View, leniency: float) -> Program:
         """End the iteration, with success, if the residual is no larger than its rounding error."""
         memory, jacobian, x = self._memory, self.jacobian, self._unknowns.x
         noise = {start: memory.like(field) for start, field in jacobian.residuals.items()}
@@ -157,13 +161,15 @@ class Newton:
         for call in (call for calls in bound for call in calls):
             call.kernel.rare = True
 
-        def above_noise(field: View) -> SX:
-            return jacobian.residuals[field.start].x ** 2 - (_EPSILON * noise[field.start].x) ** 2
+        def above_noise(field: View, share: float = _EPSILON) -> SX:
+            return jacobian.residuals[field.start].x ** 2 - (share * noise[field.start].x) ** 2
 
         inverse = along(self._unknowns.inverse, x)
         compare = memory.assign(add={excess: ca.horzcat(inverse, inverse**2).T @ above_noise(x)})
         for field in self._multipliers:
-            compare += memory.assign(add={dual_excess: ca.sum1(above_noise(field) / jacobian.scales[field.start].x)})
+            compare += memory.assign(
+                add={dual_excess: ca.sum1(above_noise(field, leniency) / jacobian.scales[field.start].x)}
+            )
         excesses = ca.vertcat(excess.x, dual_excess.x)
         unsolved = 1 - (ca.mmax(excesses) <= 0) * is_finite(ca.sum1(excesses))
         verdict = memory.assign({self.failed: unsolved, going: going.x * unsolved, excess: 0, dual_excess: 0})

@@ -1,0 +1,3 @@
+from ._cli.commands import main
+
+main()

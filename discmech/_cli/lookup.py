@@ -1,0 +1,108 @@
+"""Find the problem, the methods and the step that a command line means."""
+
+from __future__ import annotations
+
+import math
+import runpy
+import sys
+import traceback
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from .. import models
+from .._errors import ModelError, StepError, unknown
+from .._methods import registry
+from .._model.problem import Problem
+from .._run.driver import integrate
+from .._studies.conservation import states_along
+from .._studies.examination import steps_by_error
+from .._studies.inputs import ending
+from .._studies.probe import Probe
+
+CATALOGUE = {name.replace("_", "-"): getattr(models, name) for name in models.__all__}
+
+
+def _named(kind: str, name: str, known: Iterable[str]) -> str:
+    folded = name.strip().lower().replace("_", "-")
+    if folded not in known:
+        raise unknown(kind, name, known)
+    return folded
+
+
+def method_names(given: Sequence[str]) -> list[str]:
+    """Each entry may hold several names, with commas between them."""
+    names = (_named("method", name, registry.METHODS) for entry in given for name in entry.split(","))
+    return list(dict.fromkeys(names))
+
+
+def numbers(option: str, given: Sequence[str]) -> list[float]:
+    try:
+        return [float(text) for entry in given for text in entry.split(",")]
+    except ValueError as error:
+        raise ModelError(f"{option} takes numbers, but {error}.") from None
+
+
+def problem(model: str, t_end: float | None, settings: Sequence[str]) -> Problem:
+    found = _from_file(Path(model)) if model.lower().endswith(".py") else CATALOGUE[_named("model", model, CATALOGUE)]()
+    parameters = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise ModelError(f"--set takes name=value, not {setting!r}.")
+        values = numbers("--set", [value])
+        parameters[name.strip()] = values if len(values) > 1 else values[0]
+    return found.replace(parameters=parameters, t_end=found.t_end if t_end is None else t_end)
+
+
+def _from_file(path: Path) -> Problem:
+    if not path.is_file():
+        raise ModelError(f"There is no file {path}.")
+    sys.path.insert(0, str(path.parent))  # as when Python runs a script
+    try:
+        defined = runpy.run_path(str(path))
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        kind = "" if isinstance(error, ModelError) else f"{type(error).__name__}: "
+        raise ModelError(f"{path}{f', line {lines[-1]}' if lines else ''}: {kind}{error}") from None
+    finally:
+        sys.path.remove(str(path.parent))
+    found = defined.get("problem")
+    if not isinstance(found, Problem):
+        raise ModelError(f"{path} must define `problem`, a dm.Problem.")
+    return found
+
+
+def _round_down(x: float) -> float:
+    power = math.floor(math.log10(x))
+    return max(step for digit in (1, 2, 5) if (step := float(f"{digit}e{power}")) <= x * (1 + 1e-9))
+
+
+def sensible_step(problem: Problem) -> float:
+    """A round step at which `del` errs by about a thousandth of a step, anywhere in the first part of the motion."""
+    span = ending(problem, None) - problem.t0
+
+    def limit(state: Problem) -> float:
+        ladder = steps_by_error(Probe(state, registry.get("del")), abs(span) * 2.0**-32)
+        return min(abs(span) / 100, ladder[-1][0] / 2 if ladder else math.inf)
+
+    first = limit(problem)
+    ahead = problem.t0 + math.copysign(min(abs(span), 3000 * first), span)
+    h = _round_down(min(map(limit, states_along(problem, first / 4, ahead, 6))))
+    for _ in range(4):
+        try:
+            integrate(problem, h=h, t_end=ahead, save_every=2**60, save_states=False, progress=False)
+        except StepError:
+            h = _round_down(h / 2)
+        else:
+            break
+    return h
+
+
+def sensible_methods(problem: Problem) -> list[str]:
+    """One of each family, among those that apply."""
+    names = ["del", "rattle" if problem.system._model.constraints else "verlet", "energy-momentum", "rk4"]
+    try:
+        integrate(problem, "energy-momentum", h=abs(problem.t_end - problem.t0), t_end=problem.t0, save_states=False)
+    except ModelError:
+        names.remove("energy-momentum")
+    return names

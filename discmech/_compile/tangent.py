@@ -1,0 +1,79 @@
+"""Forward-mode differentiation of a whole program.
+
+The workspace is doubled, and its second half holds the derivative of the first. A root is differentiated
+by the implicit function theorem, so the result does not depend on how the iteration went.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import casadi as ca
+import numpy as np
+
+from .kernel import Kernel, Slot, Store
+from .memory import Call, View
+from .program import Clear, Copy, If, Program, Root, Stop, While
+
+#: Passes of refinement, which remove what the Jacobian's shifts would leave in the derivative.
+_PASSES = 4
+
+
+class Tangent:
+    """Calling it on a program for a workspace of that `size` gives the program with its derivative."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._done: dict[Call | Root, Program] = {}
+
+    def __call__(self, program: Program) -> Program:
+        match program:
+            case Call() | Root():
+                if program not in self._done:
+                    self._done[program] = (
+                        [self._derivative(program), program] if isinstance(program, Call) else self._root(program)
+                    )
+                return self._done[program]
+            case Clear(target):
+                return [program, Clear(self._shifted(target))]
+            case Copy(target, source):
+                return [program, Copy(self._shifted(target), self._shifted(source))]
+            case If(flag, body) | While(flag, body):
+                return type(program)(flag, self(body))
+            case Stop():
+                return program
+            case Sequence():
+                return [self(part) for part in program]
+        return program  # an elimination outside a root only iterates towards a point, and is left alone
+
+    def _shifted(self, view: View) -> View:
+        return View(view.memory, view.start + self._size, view.width, view.offsets + self._size)
+
+    def _derivative(self, call: Call) -> Call:
+        kernel = call.kernel
+        x = kernel.function.sx_in(0)
+        dx = ca.SX.sym("dx", x.shape)
+        y = kernel.function(x)
+
+        def shifted(slot: Slot) -> Slot:
+            return Slot(slot.argument + kernel.arity, slot.entry)
+
+        derivative = Kernel(
+            ca.vertcat(x, dx),
+            [*kernel.loads, *map(shifted, kernel.loads)],
+            ca.jtimes(y, x, dx) if x.numel() else ca.SX.zeros(y.shape),
+            [Store(shifted(slot), adds) for slot, adds in kernel.stores],
+            [(half, region) for half in (0, 1) for region in kernel.regions],
+        )
+        derivative.rare = True
+        return Call(derivative, np.hstack([call.offsets, call.offsets + self._size]))
+
+    def _root(self, root: Root) -> Program:
+        pairs = [(self._shifted(x), r) for x, r in zip(root.unknowns, root.residuals, strict=True)]
+        refine: Program = [
+            self(root.residual),
+            [Copy(r, self._shifted(r)) for _, r in pairs],
+            root.substitute,
+            [dx.memory.assign(add={dx: -r.x}) for dx, r in pairs],
+        ]
+        return [root, root.factor, [Clear(dx) for dx, _ in pairs], [refine] * _PASSES]

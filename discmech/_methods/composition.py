@@ -1,0 +1,146 @@
+"""Composition: one step is several steps of another method, with weighted sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._checks import Array
+from .._compile.program import Copy, Executable, Program
+from .._errors import ModelError
+from .._model.model import Memo, Model
+from .._model.system import System
+from . import registry
+from .adaptive import Dop853
+from .energy_momentum import EnergyMomentum
+from .explicit import RungeKutta
+from .method import Method
+from .scheme import PythonStep, Scheme
+from .variational import Shake
+
+#: For each order, the weights from the first to the middle one. Order 4 is the five-fold fractal in closed
+#: form. The others are as OrdinaryDiffEq.jl tabulates them, under KahanLi6, KahanLi8 and SofSpa10.
+_HALVES = {
+    4: [1 / (4 - 4 ** (1 / 3))] * 2 + [1 - 4 / (4 - 4 ** (1 / 3))],
+    6: [0.3921614440073141, 0.33259913678935943, -0.7062461725576393, 0.0822135962935508, 0.79854399093483],
+    8: [0.13020248308889007, 0.5611629817751084, -0.38947496264484727, 0.1588419065551556, -0.39590389413323757,
+        0.1845396409783157, 0.25837438768632204, 0.2950117236093103, -0.6055085338300346],
+    10: [0.07879572252168641, 0.3130961034151085, 0.027918383235078066, -0.22959284159390708, 0.13096206107716488,
+         -0.2697334056545107, 0.07497334315589144, 0.1119934239998102, 0.36613344954622673, -0.3991056301360359,
+         0.10308739852747108, 0.41143087395589023, -0.0048663605831352616, -0.3920333537086399, 0.05194250296244965,
+         0.050665090759924494, 0.049674370639729876, 0.049317735759594535],
+}  # fmt: skip
+
+
+class Composition(Method):
+    """Steps of the method `base` with the sizes w₁h, w₂h and so on.
+
+    `order` (4, 6, 8 or 10) picks weights that raise a symmetric method of order 2 to it. `weights` gives your
+    own, and then `order` only declares what they achieve.
+    """
+
+    def __init__(
+        self, base: str | Method, *, order: int | None = None, weights: ArrayLike | None = None, name: str | None = None
+    ) -> None:
+        self._base = method = registry.get(base)
+        if isinstance(method, Dop853 | Shake):
+            raise ModelError(f"{method.name!r} has no step from (q, p) to (q, p) to compose. Use 'rattle' or 'del'.")
+        if weights is None:
+            if order not in list(_HALVES):
+                raise ModelError(f"Give weights, or an order of 4, 6, 8 or 10. The order given is {order!r}.")
+            # A user's method of undeclared or even order is taken on trust.
+            if (method.order or 0) % 2 or isinstance(method, RungeKutta):
+                raise ModelError(f"Only a symmetric method gains order from these weights, and {method.name!r} is not.")
+            weights = _HALVES[order] + _HALVES[order][-2::-1]
+        self._weights = _checks.array("weights", weights).ravel().tolist()
+        if not all(self._weights) or abs(math.fsum(self._weights) - 1) > 1e-12:
+            raise ModelError(f"The weights must be nonzero and sum to 1, but their sum is {math.fsum(self._weights)}.")
+        lost = set() if self._weights == self._weights[::-1] else {"symmetric", "reversible"}
+        super().__init__(name or f"{method.name}-composed{order or ''}", order, method.preserves - lost)
+        self._prefers_twin = method._prefers_twin
+
+    def _build(self, model: Model) -> Scheme:
+        if isinstance(self._base, EnergyMomentum) and model.constraints and (self.order or 0) > 2:
+            raise ModelError(
+                "With constraints, composing 'energy-momentum' does not raise its order, because its velocity "
+                "flips across them at every step. Compose 'rattle' or 'del'."
+            )
+        return Composed(self._base._build(model), self._weights)
+
+
+class Composed(Scheme):
+    """Carries a copy of the inner scheme's state, so that a failed stage changes nothing.
+
+    Each stage keeps guesses of its own, since it resembles itself a step before more than its neighbours.
+    """
+
+    def __init__(self, inner: Scheme, weights: Sequence[float]) -> None:
+        # Everything but the clock and the carried fields is the inner scheme's.
+        vars(self).update(vars(inner), consistent=inner.consistent, settings=[*inner.settings, *weights])
+        memory = self.memory
+        self._inner, self._weights = inner, weights
+        self.t, self.h, self.carried, self.cache = memory.field(), memory.field(), {}, Memo()
+        guesses = inner.guesses()
+        self._guesses = {f"{name}_{k}": power for k in range(len(weights)) for name, power in guesses.items()}
+        state = {
+            field: self.carry(name, memory.like(field)) for name, field in inner.carried.items() if name not in guesses
+        }
+        self._stages = [
+            {inner.carried[name]: self.carry(f"{name}_{k}", memory.like(inner.carried[name])) for name in guesses}
+            for k in range(len(weights))
+        ]
+        self._state = state
+        fetch: Program = [Copy(field, kept) for field, kept in state.items()]
+        keep: Program = [Copy(kept, field) for field, kept in state.items()]
+        self._offsets = [math.fsum(weights[:k]) for k in range(len(weights) + 1)]
+
+        def enter(k: int, offset: float) -> Program:
+            numbers = memory.constant(np.array([[weights[k], offset]])).x
+            clock = memory.assign({inner.h: numbers[0] * self.h.x, inner.t: self.t.x + numbers[1] * self.h.x})
+            return [clock, [Copy(field, kept) for field, kept in self._stages[k].items()]]
+
+        stages: list[Program] = []
+        commit: list[Program] = []
+        for k, stage in enumerate(self._stages):
+            drafts = {field: memory.like(field) for field in stage}
+            stages += [enter(k, self._offsets[k]), inner.step, [Copy(drafts[field], field) for field in stage]]
+            commit += [Copy(kept, drafts[field]) for field, kept in stage.items()]
+        self.step = [fetch, stages, keep, commit]
+        self.observe = [fetch, enter(-1, 0.0), inner.observe]
+        self._copies = fetch, keep
+
+    def guesses(self) -> dict[str, int]:
+        return self._guesses
+
+    def validate(self, system: System, q: Array, v: Array, t: float) -> None:
+        self._inner.validate(system, q, v, t)
+
+    def start(self, w: Array, system: System, q: Array, v: Array) -> None:
+        inner = self._inner
+        inner.t.of(w)[:], inner.h.of(w)[:] = self.t.of(w), self.h.of(w)
+        inner.start(w, system, q, v)
+        for weight, stage in zip(self._weights, self._stages, strict=True):
+            inner.resize(w, weight * self.h.of(w)[0])
+            for field, kept in (self._state | stage).items():
+                kept.of(w)[:] = field.of(w)
+
+    def last_steps(self, remainder: float, h: float) -> list[float]:
+        return self._inner.last_steps(remainder, h)
+
+    def python_step(self, w: Array, system: System) -> PythonStep | None:
+        inner_step = self._inner.python_step(w, system)
+        if inner_step is None:
+            return None
+        fetch, keep = self.cache.memo("copies", lambda: [Executable(copies) for copies in self._copies])
+
+        def step(t: float, h: float) -> None:
+            fetch(w)
+            for weight, offset in zip(self._weights, self._offsets, strict=False):
+                inner_step(t + offset * h, weight * h)
+            keep(w)
+
+        return step

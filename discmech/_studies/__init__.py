@@ -1,0 +1,1 @@
+"""Experiments on methods: convergence, cost, comparisons and the audit."""

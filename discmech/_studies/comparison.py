@@ -1,0 +1,125 @@
+"""`compare`: the errors in energy, momentum and constraints against time, for several methods."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._errors import ModelError, StepError, unknown
+from .._model.problem import Problem
+from .._run.driver import integrate
+from .._run.trajectory import Trajectory
+from .conservation import Conservation, momenta, states_along
+from .inputs import Methods, chosen, ending
+from .tables import Cell, Number, Table, Tabulated
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SAVED_TIMES, _DRAWN_POINTS = 20_000, 400
+_LABELS = {"energy": "energy error", "momentum": "momentum error", "constraints": "constraint error"}
+
+
+class Comparison(Tabulated):
+    """By method's name: its run in `runs`, with no states, and in `errors` an array for each quantity that applies.
+
+    "energy" is the change in energy less the reported work, "momentum" the largest change in a momentum that the
+    system conserves, and "constraints" the largest |g|. A method that failed is in `failures`, with what it ran.
+    """
+
+    def __init__(
+        self, runs: dict[str, Trajectory], failures: dict[str, str], conservation: Conservation, *, constrained: bool
+    ) -> None:
+        self.runs, self.failures = runs, failures
+        kept = ~np.isnan(conservation.momentum_scales) if runs else np.zeros(0, dtype=bool)
+        self.errors: dict[str, dict[str, Array]] = {}
+        for name, run in runs.items():
+            errors = {"energy": np.abs(run.energy - sum(run.work.values()) - run.energy[0])}
+            if kept.any():
+                errors["momentum"] = np.abs(momenta(run) - momenta(run)[0])[:, kept].max(axis=1)
+            self.errors[name] = errors | ({"constraints": run.constraint_error} if constrained else {})
+        self._quantities = list(next(iter(self.errors.values()), {"energy": None}))
+        unbalanced = (conservation.forced or conservation.timed) and not any(run.work for run in runs.values())
+        self._notes = ["The system does not conserve energy, so that column is its change, not an error."] * unbalanced
+
+    def _table(self) -> Table:
+        rows: list[list[Cell]] = [
+            [
+                name,
+                Number(run.h, "g"),
+                Number(run.t[-1], "g"),
+                *(Number(error.max()) for error in self.errors[name].values()),
+                Number(run.stats.run_seconds, ".3f"),
+            ]
+            for name, run in self.runs.items()
+        ]
+        notes = [*self._notes, *(f"{name} failed: {message}" for name, message in self.failures.items())]
+        return Table("Largest errors", ["method", "h", "reached t", *self._quantities, "run seconds"], rows, notes)
+
+    def plot(
+        self,
+        quantity: str | None = None,
+        *,
+        ax: Axes | Sequence[Axes] | None = None,
+        path: str | os.PathLike[str] | None = None,
+    ) -> Axes | list[Axes]:
+        """Draw one quantity, or by default each on axes of its own, and return the axes.
+
+        Each point is the largest error in a short stretch of time. `path` saves it as PNG, PDF or SVG.
+        """
+        from matplotlib.axes import Axes
+
+        from .._run.plotting import method_style, new_axes, plain, save_figure
+
+        if quantity is not None and quantity not in self._quantities:
+            raise unknown("quantity", quantity, self._quantities)
+        single = quantity is not None or isinstance(ax, Axes)
+        quantities = [quantity or "energy"] if single else self._quantities
+        axes = new_axes(len(quantities)) if ax is None else [ax] if isinstance(ax, Axes) else list(ax)
+        if len(axes) != len(quantities):
+            raise ModelError(f"There are {len(axes)} axes for the quantities {', '.join(quantities)}.")
+        for panel, shown in zip(axes, quantities, strict=True):
+            for name, run in self.runs.items():
+                starts = np.arange(1, len(run.t), math.ceil(len(run.t) / _DRAWN_POINTS))
+                peaks = np.maximum.reduceat(self.errors[name][shown], starts)
+                colour = method_style(name)["color"]
+                panel.plot(run.t[starts[peaks > 0]], peaks[peaks > 0], color=colour, linewidth=1, label=plain(name))
+            if any(errors[shown].any() for errors in self.errors.values()):
+                panel.set_yscale("log")
+            panel.set_ylabel(_LABELS[shown])
+            panel.grid(True, color="#e6e6e6")
+        axes[-1].set_xlabel("t")
+        if self.runs:
+            axes[0].legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(4, len(self.runs)))
+        save_figure(axes[0], path)
+        return axes[0] if single else axes
+
+
+def compare(
+    problem: Problem, methods: Methods, *, h: float, t_end: float | None = None, save_every: int | None = None
+) -> Comparison:
+    """Run each method with the step `h`. By default at most 20,000 times are saved."""
+    t_end, h, named = ending(problem, t_end), _checks.positive("h", h), chosen(methods)
+    span = t_end - problem.t0
+    every = (
+        math.ceil(min(abs(span) / h / _SAVED_TIMES, 2**60))
+        if save_every is None
+        else _checks.count("save_every", save_every)
+    )
+    probed = problem.t0 + math.copysign(min(abs(span), 300 * h), span)
+    conservation = Conservation(list(states_along(problem, h, probed, 3)))
+    runs, failures = {}, {}
+    for name, method in named.items():
+        try:
+            runs[name] = integrate(problem, method, h=h, t_end=t_end, save_every=every, save_states=False)
+        except StepError as error:
+            runs[name], failures[name] = error.trajectory, str(error)
+        except ModelError as error:
+            failures[name] = str(error)
+    return Comparison(runs, failures, conservation, constrained=bool(problem.system._model.constraints))

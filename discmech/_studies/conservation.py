@@ -1,0 +1,108 @@
+"""What a problem's true motion conserves, so that a method is not blamed for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from .._checks import Array
+from .._compile.native import compiling
+from .._errors import ModelError, StepError
+from .._model.model import Piece, Recipe, energy, jacobian, rate
+from .._model.problem import Problem
+from .._run.driver import integrate
+from .._run.trajectory import Trajectory
+
+
+def momenta(run: Trajectory) -> Array:
+    """Every component of every momentum, side by side."""
+    return np.column_stack([np.zeros((len(run.t), 0)), *run.momentum.values()])
+
+
+def states_along(problem: Problem, h: float, t_end: float, count: int) -> Iterator[Problem]:
+    """The problem from its start, and from up to `count` later states that satisfy the constraints."""
+    yield problem
+    for end in np.linspace(problem.t0, t_end, count + 1)[1:]:
+        try:
+            run = integrate(problem, "del", h=h, t_end=end, save_every=2**60, progress=False)
+        except StepError:
+            return
+        problem = problem._at(run.q[-1], run.v[-1], end, run._checkpoint.carried.get("registers"))
+        yield problem
+
+
+class Conservation:
+    """Judged from the continuous equations, at some states of one problem."""
+
+    def __init__(self, states: Sequence[Problem]) -> None:
+        self._states, self._model = states, states[0].system._model
+
+    @staticmethod
+    def _values(state: Problem, piece: Piece, recipe: Recipe | None = None) -> Array:
+        return (piece.derive(recipe) if recipe else piece).evaluate(*state._state(), state.t0, state.system._shared)
+
+    @cached_property
+    def forced(self) -> bool:
+        return any(self._values(state, piece).any() for state in self._states for piece in self._model.forces)
+
+    @cached_property
+    def timed(self) -> bool:
+        """Whether anything depends on the time."""
+        model = self._model
+        with compiling():
+            pairs = [(p.function, p.function.sx_in()) for p in (*model.lagrangian, *model.constraints, *model.forces)]
+            return any(ca.depends_on(function(*arguments), arguments[2]) for function, arguments in pairs)
+
+    @cached_property
+    def energy_scale(self) -> float:
+        """The size of the numbers that the energy is made from."""
+        parts = [(piece, recipe) for piece in self._model.lagrangian for recipe in (None, energy)]
+        return (
+            max(sum(float(np.abs(self._values(state, *part)).sum()) for part in parts) for state in self._states) or 1.0
+        )
+
+    @cached_property
+    def momentum_scales(self) -> Array:
+        """For each column of `momenta`, the size of the numbers that it is made from, or NaN if it is not conserved."""
+        found = []
+        for state in self._states:
+            with suppress(ModelError):
+                found.append(self._noether(state))
+        rates, loads, sizes = np.max(found, axis=0)
+        scales: Array = np.where(rates <= 1e-9 * loads, np.where(sizes > 0, sizes, 1.0), np.nan)
+        return scales
+
+    def _noether(self, state: Problem) -> Array:
+        """|dJ/dt| for J = p·ξ, and the sizes of the terms in it and in J."""
+        model, at = self._model, state.system.at(state.q0, state.v0, state.t0)
+        force, load, first = (at.dL_dq + at.forces).ravel(), (abs(at.dL_dq) + abs(at.forces)).ravel(), 0
+        for piece in model.constraints:
+            multipliers = at.multipliers[first : first + piece.width * len(piece.on)].reshape(-1, piece.width, 1)
+            reactions = multipliers * self._values(state, piece, jacobian).reshape(len(piece.on), piece.width, -1)
+            np.add.at(force, piece.coordinates(model.size), -reactions.sum(axis=1))
+            np.add.at(load, piece.coordinates(model.size), abs(reactions).sum(axis=1))
+            first += multipliers.size
+        columns = [np.zeros((3, 0))]
+        for name, pieces in model.symmetries.items():
+            total = np.zeros((3, model.generators(name)))
+            for piece in pieces:
+                index = piece.coordinates(model.size)[:, None]
+                xi, change = (
+                    self._values(state, piece, r).reshape(len(index), total.shape[1], -1) for r in (None, rate)
+                )
+                p = at.p.ravel()[index]
+                terms = [force[index] * xi + p * change, load[index] * abs(xi) + abs(p * change), abs(p * xi)]
+                total += np.sum(terms, axis=(1, 3))
+            # One scale for all of a symmetry's components, since the terms of one alone can all vanish.
+            total[1:] = total[1:].max(axis=1, keepdims=True)
+            columns.append(abs(total))
+        return np.hstack(columns)
+
+    def momentum_error(self, values: Array) -> Array | None:
+        """The largest relative change of a conserved momentum at each time, or None if there is none."""
+        kept = ~np.isnan(self.momentum_scales)
+        return (np.abs(values - values[0]) / self.momentum_scales)[:, kept].max(axis=1) if kept.any() else None

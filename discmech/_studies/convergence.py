@@ -1,0 +1,116 @@
+"""`convergence`: errors against the step size, and the orders that they show."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import Array
+from .._errors import unknown
+from .._model.problem import Problem
+from .inputs import Methods
+from .reference import QUANTITIES, Given
+from .sweep import Sweep
+from .tables import Cell, Number, Table, Tabulated
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: How much the last two slopes may differ, at low order and as a share at high order, and count as settled.
+_SETTLED, _SETTLED_SHARE = 0.3, 0.1
+
+
+def _fit(h: Array, errors: Array, floor: float, scale: float) -> tuple[float, str]:
+    """The slope through the three finest points above round-off, and what to beware of."""
+    usable = errors > floor
+    # Rounding errors grow along a run. Tiny errors that have stopped falling are those.
+    for k in range(1, len(h)):
+        stalled = errors[k] > errors[k - 1] * (h[k] / h[k - 1]) ** 0.5 or errors[k - 1] <= floor
+        usable[k:] &= not (stalled and errors[k] < 1e-11 * scale)
+    x, y = np.log(h[usable][-3:]), np.log(errors[usable][-3:])
+    left_out = np.count_nonzero(~usable & np.isfinite(errors))
+    remarks = [f"{left_out} at round-off or below the reference's accuracy, left out"] * bool(left_out)
+    if len(x) < 3:
+        remarks.append("too few points for an order" if len(x) < 2 else "too few points to tell if it has settled")
+    elif np.ptp(slopes := np.diff(y) / np.diff(x)) > max(_SETTLED, _SETTLED_SHARE * slopes[1]):
+        remarks.append(f"the slope has not settled ({slopes[0]:.2f}, then {slopes[1]:.2f})")
+    return float(np.polyfit(x, y, 1)[0]) if len(x) > 1 else np.nan, "; ".join(remarks)
+
+
+class Convergence(Tabulated):
+    """By method's name and then by quantity ("q", "p", "multipliers", "energy"):
+
+    `errors` has a value for each of `h[name]`, from the largest step down, which is NaN where the run failed.
+    `orders` has the observed order, or NaN, and `notes` says what to beware of in it, if anything.
+    `failures[name][h]` is the message of a failed run.
+    """
+
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep, self.h, self.errors, self.failures = sweep, sweep.h, sweep.errors, sweep.failures
+        floors, scales = sweep.reference.floors, sweep.reference.scales
+        fits = {
+            name: {x: _fit(self.h[name], errors[x], floors[x], scales[x]) for x in QUANTITIES}
+            for name, errors in self.errors.items()
+        }
+        self.orders = {name: {x: order for x, (order, _) in fit.items()} for name, fit in fits.items()}
+        self.notes = {name: {x: note for x, (_, note) in fit.items()} for name, fit in fits.items()}
+        self._shown = [x for x in QUANTITIES if x != "multipliers" or sweep.problem.system._model.constraints]
+
+    def _table(self) -> Table:
+        rows: list[list[Cell]] = []
+        remarks = []
+        for name, errors in self.errors.items():
+            for k, h in enumerate(self.h[name]):
+                missing = "failed" if h in self.failures.get(name, ()) else "-"
+                rows.append([name, Number(h, "g"), *(Number(errors[x][k], missing=missing) for x in self._shown)])
+            rows.append([name, "order", *(Number(self.orders[name][x], ".2f") for x in self._shown)])
+            notes = self.notes[name]
+            if np.isnan(errors["q"]).all():
+                continue
+            for note in dict.fromkeys(filter(None, map(notes.get, self._shown))):
+                remarks.append(f"{name} in {', '.join(x for x in self._shown if notes[x] == note)}: {note}.")
+        title = f"Largest errors up to t = {self._sweep.t_end:g}"
+        return Table(title, ["method", "h", *self._shown], rows, [*self._sweep.notes(), *remarks])
+
+    def plot(self, quantity: str = "q", *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Axes:
+        """Draw the errors against h, with a dotted guide for each order. `path` saves it as PNG, PDF or SVG."""
+        from .._run.plotting import save_figure
+        from .plots import error_curves, slope_guide
+
+        if quantity not in self._shown:
+            raise unknown("quantity", quantity, self._shown)
+        curves = {name: (self.h[name], errors[quantity]) for name, errors in self.errors.items()}
+        ax = error_curves(ax, curves, "step size h", f"error in {quantity}")
+        lowest: dict[int, tuple[float, Array, float]] = {}
+        for name, (h, errors) in curves.items():
+            order = self.orders[name][quantity]
+            above = np.flatnonzero(errors > 10 * self._sweep.reference.floors[quantity])[-2:]
+            if order >= 0.5 and len(above) == 2:
+                slope = self._sweep.methods[name].order or 0
+                slope = slope if abs(slope - order) < 1 else round(order)
+                guide = errors[above[1]] / h[above[1]] ** slope, h[above[::-1]], errors[above[1]]
+                lowest[slope] = min(lowest.get(slope, guide), guide, key=lambda guide: guide[0])
+        for slope, (_, h, error) in lowest.items():
+            slope_guide(ax, h, error / 4, slope)
+        save_figure(ax, path)
+        return ax
+
+
+def convergence(
+    problem: Problem,
+    methods: Methods,
+    *,
+    h: ArrayLike | Mapping[str, ArrayLike],
+    t_end: float | None = None,
+    reference: Given = None,
+) -> Convergence:
+    """Run each method at each step in `h`, which may also be a dict with steps for each method's name.
+
+    `reference` is a run, or a function of t that returns the exact q or (q, v). By default one is computed
+    and checked. A run that fails is marked, and the rest go on.
+    """
+    return Convergence(Sweep(problem, methods, h, t_end, reference))

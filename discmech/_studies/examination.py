@@ -1,0 +1,202 @@
+"""The measurements behind the audit.
+
+One small step proves nothing: RK4's symplectic defect can be below round-off there. So every exact property
+is also probed at the largest step for which the method's own local error is still small. A property that
+the method lacks shows there at about the size of that error, and one that it has stays at round-off.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._compile.program import Failure
+from .._errors import ModelError, StepError
+from .._methods import registry
+from .._methods.adaptive import Dop853
+from .._methods.method import Method
+from .._model import initial
+from .._model.problem import Problem
+from .._run.driver import integrate
+from .conservation import Conservation, states_along
+from .inputs import ending
+from .probe import Probe
+
+#: The local error, as a share of the step, at which probing stops.
+_LARGE = 1e-3
+_WINDOWS = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`holds` is None where the check does not apply or cannot decide, and `note` then says why."""
+
+    holds: bool | None
+    defect: float = math.nan
+    tolerance: float = math.nan
+    note: str = ""
+
+    def __bool__(self) -> bool:
+        return self.holds is True
+
+
+def steps_by_error(probe: Probe, h: float) -> list[tuple[float, float]]:
+    """The steps h, 2h, 4h and so on with their local errors, up to the first whose error is large."""
+    ladder = []
+    for step, error in probe.local_errors(h, 2.0**40 * h):
+        ladder.append((step, error))
+        if error > _LARGE:
+            break
+    return ladder
+
+
+class Examination:
+    """Each property is a method that returns its finding."""
+
+    def __init__(self, problem: Problem, method: str | Method, h: float, t_end: float | None = None) -> None:
+        self._t_end, self.method, self.h = ending(problem, t_end), registry.get(method), _checks.positive("h", h)
+        self._problem, self._adaptive = problem, isinstance(self.method, Dop853)
+        integrate(problem, self.method, h=self.h, t_end=problem.t0 + self.h, save_states=False)
+        self._first = Probe(problem, registry.get("del") if self._adaptive else self.method)
+        self._ladder = steps_by_error(self._first, self.h) or [(self.h, 0.0)]
+
+    @cached_property
+    def _states(self) -> list[Problem]:
+        """Two later states join the first, which is often special."""
+        step = self._ladder[-1][0]
+        return list(states_along(self._problem, step / 20, self._problem.t0 + 13 * step, 2))
+
+    @cached_property
+    def _conservation(self) -> Conservation:
+        return Conservation(self._states)
+
+    @cached_property
+    def _probes(self) -> list[tuple[Probe, list[tuple[float, float]]]]:
+        later = [Probe(state, self._first.method) for state in self._states[1:]]
+        lowest = max(self.h, self._ladder[-1][0] / 16)
+        return [(self._first, self._ladder), *((probe, steps_by_error(probe, lowest)) for probe in later)]
+
+    def _exact(self, measure: Callable[[Probe, float], float], tolerance: float) -> Finding:
+        """The worst of a measure over the states, at h and at the largest step that works there."""
+        if self._adaptive:
+            return Finding(None, note="an error-controlled method has no fixed step to examine")
+        results = []
+        for probe, ladder in self._probes:
+            for step, error in ladder[::-1]:
+                with suppress(Failure, ModelError):
+                    results.append((measure(probe, step), step, error))
+                    break
+        with suppress(Failure, ModelError):
+            results.append((measure(self._first, self.h), *self._ladder[0]))
+        if not results or not np.isfinite(results).all():
+            return Finding(None, note="the steps that it needs could not be taken")
+        defect, step, _ = max(results)
+        if defect > tolerance:
+            return Finding(False, defect, tolerance, f"at h = {step:.3g}")
+        if max(error for _, _, error in results) < 100 * tolerance:
+            return Finding(None, defect, tolerance, "no step has an error that stands out from round-off")
+        return Finding(True, defect, tolerance, f"up to h = {max(step for _, step, _ in results):.3g}")
+
+    def symplectic(self) -> Finding:
+        def change(probe: Probe, h: float) -> float:
+            a, b = (probe.tangents(h, 3, seed) for seed in (0, 1))
+            terms = np.hstack([probe.part(a, "q") * probe.part(b, "p"), -probe.part(b, "q") * probe.part(a, "p")])
+            return float(np.ptp(terms.sum(axis=1)) / np.abs(terms).sum(axis=1).max())
+
+        if self._conservation.forced:
+            return Finding(None, note="the system has forces without a potential")
+        return self._exact(change, 1e-10 if self._first.compiled else 1e-8)
+
+    def symmetric(self) -> Finding:
+        def gap(probe: Probe, h: float) -> float:
+            rows = probe.rows(h, -h)
+            return probe.gap(rows, rows[0], probe.problem.t0, h)
+
+        return self._exact(gap, 1e-11)
+
+    def reversible(self) -> Finding:
+        def gap(probe: Probe, h: float) -> float:
+            rows = probe.rows(h, None, h, None)
+            return probe.gap(rows, rows[0], probe.problem.t0, h)
+
+        if self._conservation.timed:
+            return Finding(None, note="the system depends on the time")
+        return self._exact(gap, 1e-11)
+
+    def momentum(self) -> Finding:
+        def change(probe: Probe, h: float) -> float:
+            errors = self._conservation.momentum_error(probe.momenta(probe.rows(h, h, h)))
+            return math.nan if errors is None else float(errors.max())
+
+        if np.isnan(self._conservation.momentum_scales).all():
+            return Finding(None, note="the system conserves no declared momentum")
+        return self._exact(change, 1e-12)
+
+    def energy(self) -> Finding:
+        def change(probe: Probe, h: float) -> float:
+            return float(np.ptp(probe.part(probe.rows(h, h, h), "energy")) / self._conservation.energy_scale)
+
+        return self._exact(change, 1e-13) if self._conservative() else _NOT_CONSERVATIVE
+
+    def constraints(self) -> Finding:
+        def violation(probe: Probe, h: float) -> float:
+            system, t = probe.problem.system, probe.problem.t0 + h
+            return initial.position_error(system, system._blocks("q", probe.part(probe.rows(h)[-1], "q")), t)
+
+        if not self._problem.system._model.constraints:
+            return Finding(None, note="the system has no constraints")
+        return self._exact(violation, 1e-13)
+
+    def _conservative(self) -> bool:
+        return not (self._conservation.forced or self._conservation.timed)
+
+    def energy_bounded(self) -> Finding:
+        """The defect is the shift of the mean energy over a long run, in units of its usual swing."""
+        if not self._conservative():
+            return _NOT_CONSERVATIVE
+        problem = self._problem
+        # Long enough for a drift to show, and short enough not to make one.
+        h = max(self.h, min(ladder[-1][0] for _, ladder in self._probes if ladder) / 4)
+        least, most = (20_000, 2e7 / problem.q0.size) if self._first.compiled and not self._adaptive else (4000, 20_000)
+        steps = int(min(max(abs(self._t_end - problem.t0) / h, least), max(most, 4000)))
+        note = f"{steps:,} steps of h = {h:.3g}"
+        try:
+            run = integrate(
+                problem,
+                self.method,
+                h=h,
+                t_end=problem.t0 + steps * h,
+                save_every=1 + steps // 50_000,
+                save_states=False,
+            )
+        except StepError as error:
+            run, note = error.trajectory, f"it failed after {error.trajectory.stats.steps:,} steps of h = {h:.3g}"
+        return _trend(
+            (run.energy - run.energy[0]) / self._conservation.energy_scale, note, whole=run.stats.steps == steps
+        )
+
+
+_NOT_CONSERVATIVE = Finding(None, note="the system does not conserve energy")
+
+
+def _trend(errors: Array, note: str, *, whole: bool) -> Finding:
+    if whole and np.abs(errors).max() < 1e-12:
+        return Finding(True, 0.0, 1.0, f"at round-off for {note}")
+    if len(errors) < 10 * _WINDOWS:
+        return Finding(None, note=note)
+    windows = np.array_split(errors, _WINDOWS)
+    means, swing = np.array([x.mean() for x in windows]), np.median([np.ptp(x) for x in windows])
+    shift = means[-1] - means[0]
+    defect, steady = float(abs(shift) / max(swing, 1e-16)), bool((np.diff(means) * np.sign(shift) > 0).all())
+    if np.abs(errors).max() > 0.5 or (steady and defect > 1 and (means[-1] - means[_WINDOWS // 2]) / shift > 0.1):
+        return Finding(False, defect, 1.0, f"drifts: {note}")
+    if whole and defect <= (0.1 if steady else 1):
+        return Finding(True, defect, 1.0, note)
+    return Finding(None, defect, 1.0, f"no clear trend: {note}")

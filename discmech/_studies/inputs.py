@@ -1,0 +1,43 @@
+"""The arguments that all studies take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .. import _checks
+from .._errors import ModelError
+from .._methods import registry
+from .._methods.method import PROPERTIES, Method
+from .._model.problem import Problem
+from .tables import Number, Table
+
+Methods = str | Method | Sequence[str | Method]
+
+
+def chosen(methods: Methods) -> dict[str, Method]:
+    listed = [registry.get(m) for m in (methods if isinstance(methods, list | tuple) else [methods])]  # type: ignore[arg-type]
+    if not listed:
+        raise ModelError("A study needs at least one method.")
+    names = [method.name for method in listed]
+    for name in names:
+        if names.count(name) > 1:
+            raise ModelError(f"Two of the methods have the name {name!r}. Give one another with name=.")
+    return dict(zip(names, listed, strict=True))
+
+
+def ending(problem: Problem, t_end: float | None) -> float:
+    if not isinstance(problem, Problem):
+        raise ModelError(f"A study needs a dm.Problem, but it was given {problem!r:.60}.")
+    t_end = problem.t_end if t_end is None else _checks.number("t_end", t_end)
+    if t_end == problem.t0:
+        raise ModelError("A study needs a span of time, but t_end is t0.")
+    return t_end
+
+
+def method_table() -> Table:
+    """What each named method declares."""
+    rows = [
+        [method.name, Number(method.order or 0, "d"), *("yes" * (claim in method.preserves) for claim in PROPERTIES)]
+        for method in registry.METHODS.values()
+    ]
+    return Table("Methods", ["name", "order", *PROPERTIES], rows)  # type: ignore[arg-type]

@@ -1,0 +1,38 @@
+"""The log-log plots of the studies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from .._checks import Array
+from .._run.plotting import method_style, new_axes, plain
+
+
+def error_curves(ax: Axes | None, curves: Mapping[str, tuple[Array, Array]], x_label: str, y_label: str) -> Axes:
+    """One curve of errors for each method. Errors of zero and failed runs leave gaps."""
+    own = ax is None
+    ax = ax or new_axes()[0]
+    for name, (x, errors) in curves.items():
+        ax.plot(x, np.where(errors > 0, errors, np.nan), label=plain(name), **method_style(name))
+    if any((errors > 0).any() for _, errors in curves.values()):
+        ax.set(xscale="log", yscale="log")
+        if np.divide(*ax.get_xlim()[::-1]) < 100:
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.set(xlabel=x_label, ylabel=y_label)
+    ax.grid(True, color="#e6e6e6")
+    ax.legend(frameon=False, loc="center left" if own else "best", bbox_to_anchor=(1, 0.5) if own else None)
+    return ax
+
+
+def slope_guide(ax: Axes, x: Array, y: float, slope: int) -> None:
+    """A dotted line of that slope over the two values in x, which starts at the height y."""
+    heights = y * (x / x[0]) ** slope
+    ax.plot(x, heights, color="#555555", linestyle=":", linewidth=1)
+    middle = np.sqrt(x.prod()), np.sqrt(heights.prod())
+    ax.annotate(f"slope {slope}", middle, (3, -3), textcoords="offset points", va="top", color="#555555", size="small")

@@ -1,0 +1,129 @@
+"""Single steps of a method from one state, of any size and in either direction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from .._checks import Array
+from .._compile.program import Executable, Failure
+from .._compile.tangent import Tangent
+from .._methods.method import Method
+from .._model import initial
+from .._model.problem import Problem
+from .._run.motion import Motion
+from .._run.starting import begin
+
+_EPSILON = float(np.finfo(float).eps)
+#: Central differences of order 4: the offsets and their weights.
+_STENCIL = ((1, 2 / 3), (-1, -2 / 3), (2, -1 / 12), (-2, 1 / 12))
+
+
+class Probe:
+    """A row is the outputs of one state. Every measurement starts afresh from the problem's initial state."""
+
+    def __init__(self, problem: Problem, method: Method) -> None:
+        self.problem, self.method = problem, method
+        self._motion = motion = self._begin(problem, 1.0)
+        self.compiled = motion.compiled
+        motion.row()
+        self._root_weight = np.sqrt(motion.scheme.dynamics.metric.weight.of(motion.w))
+
+    def _begin(self, problem: Problem, h: float) -> Motion:
+        return begin(problem, self.method, abs(h), problem.t0 + h, None, states=False)[0]
+
+    def part(self, rows: Array, name: str, group: str = "") -> Array:
+        return rows[..., self._motion.outputs.places[group, name][0]]
+
+    def momenta(self, rows: Array) -> Array:
+        parts = [self.part(rows, name, "momentum") for name in self.problem.system._model.symmetries]
+        return np.hstack([rows[:, :0], *parts])
+
+    def rows(self, *steps: float | None, start: Problem | None = None) -> Array:
+        """The first row, and one after each step. A step of None reverses the momenta."""
+        motion = self._begin(start or self.problem, steps[0] or 1.0)
+        rows = [motion.row()]
+        for h in steps:
+            if h is None:
+                motion.scheme.reverse(motion.w)
+            else:
+                motion.take(h)
+            rows.append(motion.row())
+        return np.vstack(rows)
+
+    def _phase(self, row: Array, t: float, h: float) -> Array:
+        """The state as one vector of weighted lengths, without the slip across the constraints."""
+        system = self.problem.system
+        q, v, p = (system._blocks(name, self.part(row, name)) for name in "qvp")
+        if system._model.constraints:
+            with suppress(ValueError):
+                v = initial.project_momentum(system, q, v, t, p, exact=False)
+                p = system.at(q.ravel(), v.ravel(), t).p
+        return np.concatenate([q.ravel() * self._root_weight, h * p.ravel() / self._root_weight])
+
+    def gap(self, rows: Array, other: Array, t: float, h: float) -> float:
+        """How far the last of the rows is from another row, both at the time t, as a share of the first step."""
+        t0 = self.problem.t0
+        first, second = self._phase(rows[0], t0, h), self._phase(rows[1], t0 + h, h)
+        distance = np.linalg.norm(self._phase(rows[-1], t, h) - self._phase(other, t, h))
+        noise = 30 * _EPSILON * np.linalg.norm(first)
+        return float(max(distance - noise, 0) / (np.linalg.norm(second - first) or 1.0))
+
+    def local_errors(self, h: float, longest: float) -> Iterator[tuple[float, float]]:
+        """For h, 2h, 4h and so on, while they can be solved: the gap between one step and two of half the size."""
+        while True:
+            try:
+                yield h, self.gap(self.rows(h), self.rows(h / 2, h / 2)[-1], self.problem.t0 + h, h)
+            except Failure:
+                return
+            h *= 2
+            if h > longest:
+                return
+
+    def tangents(self, h: float, steps: int, seed: int) -> Array:
+        """The derivative of the rows after each of the steps, along a random direction in the constrained phase space.
+
+        For a compiled method it is exact. The direction itself comes from differences, but the first step
+        puts it back on the constraints.
+        """
+        neighbours = list(self._neighbours(h, seed))
+        if not self.compiled:
+            total: Array = np.sum(
+                [weight * self.rows(*[h] * steps, start=start) for start, weight in neighbours], axis=0
+            )
+            return total[1:]
+        motion = self._begin(self.problem, h)
+        scheme, size = motion.scheme, len(motion.w)
+        step, observe = scheme.cache.memo((Tangent, size), lambda: _with_derivatives(motion))
+        w = np.concatenate([motion.w, np.zeros(size)])
+        for start, weight in neighbours:
+            for name, values in self._begin(start, h).snapshot().carried.items():
+                scheme.carried[name].of(w[size:])[:] += weight * (values - scheme.carried[name].of(w))
+        rows = []
+        for _ in range(steps):
+            step(w)
+            scheme.t.of(w)[:] += h
+            observe(w)
+            rows.append(w[size + motion.outputs.columns])
+        return np.array(rows)
+
+    def _neighbours(self, h: float, seed: int) -> Iterator[tuple[Problem, float]]:
+        problem, t = self.problem, self.problem.t0
+        system, (q, v) = problem.system, problem._state()
+        moved = np.diff(self.part(self.rows(h), "q"), axis=0) * self._root_weight
+        size = 3e-3 * np.sqrt(np.mean(moved**2)) or 1e-6 * self._root_weight.mean()
+        dq, dv = (size * np.random.default_rng(seed).normal(size=(2, q.size)) / self._root_weight).reshape(2, *q.shape)
+        for offset, weight in _STENCIL:
+            position, velocity = q + offset * dq, v + offset * dv / h
+            if system._model.constraints:
+                position = initial.project_position(system, position, t)
+                p = system.at(position.ravel(), velocity.ravel(), t).p
+                velocity = initial.project_momentum(system, position, velocity, t, p, exact=False)
+            yield problem._at(position, velocity, t), weight
+
+
+def _with_derivatives(motion: Motion) -> tuple[Executable, Executable]:
+    tangent = Tangent(len(motion.w))
+    return Executable(tangent(motion.scheme.step)), Executable(tangent(motion.outputs.program))

@@ -1,0 +1,166 @@
+"""The true motion that errors are measured from, and the errors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array, Indices
+from .._errors import ModelError, StepError
+from .._methods.composition import Composition
+from .._methods.method import Method
+from .._model.problem import Problem
+from .._run.driver import integrate
+from .._run.grid import Grid
+from .._run.trajectory import Trajectory
+
+QUANTITIES = ("q", "p", "multipliers", "energy")
+#: A run, or a function of the time that returns q or (q, v).
+Given = Trajectory | Callable[[float], Any] | None
+#: For each quantity, one flat row for each time.
+Samples = dict[str, Array]
+
+_ACCURATE = Composition("del", order=8)
+_MOST_TIMES, _MOST_HALVINGS = 16, 9
+_EPSILON = float(np.finfo(float).eps)
+
+
+def step_sizes(h: Any) -> Array:
+    """Distinct steps, from the largest down."""
+    steps = _checks.array("h", h).ravel()
+    if not steps.size or steps.min() <= 0:
+        raise ModelError(f"h must list positive step sizes, but it is {h!r:.60}.")
+    return np.unique(steps)[::-1]
+
+
+def _rows(run: Trajectory, times: Array) -> Indices:
+    """The row of the run at each time, or -1."""
+    order = np.argsort(run.t)
+    slack = 1e-6 * run.h
+    rows = order[np.minimum(np.searchsorted(run.t[order], times - slack), len(order) - 1)]
+    return np.where(np.abs(run.t[rows] - times) <= 64 * _EPSILON * np.abs(run.t).max(), rows, -1)
+
+
+def _samples(run: Trajectory, times: Array) -> Samples:
+    rows = _rows(run, times)
+    assert rows.min() >= 0
+    return {name: getattr(run, name)[rows].reshape(len(rows), -1) for name in QUANTITIES}
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Runs are compared at the end, and at the multiples of `spacing` if that lies on all their grids."""
+
+    problem: Problem
+    t_end: float
+    spacing: float | None
+    times: Array
+
+    @classmethod
+    def shared_by(cls, problem: Problem, t_end: float, steps: Iterable[float], given: Given) -> Sampling:
+        h, span = np.array(list(steps)), t_end - problem.t0
+        spacing = h.max() * math.ceil(abs(span) / h.max() / _MOST_TIMES)
+        if np.abs(spacing / h / np.rint(spacing / h) - 1).max() > 8 * _EPSILON:
+            return cls(problem, t_end, None, np.array([t_end]))
+        grid = Grid(problem.t0, math.copysign(spacing, span))
+        count, remainder = grid.reach(t_end)
+        times = np.array([grid.time(k) for k in range(1, count + bool(remainder))])
+        if isinstance(given, Trajectory):
+            times = times[_rows(given, times) >= 0]
+        return cls(problem, t_end, spacing, np.append(times, t_end))
+
+    def run(self, method: Method, h: float) -> Trajectory:
+        every = round(self.spacing / h) if self.spacing else 2**60
+        return integrate(self.problem, method, h=h, t_end=self.t_end, save_every=every)
+
+    def differences(self, a: Samples, b: Samples) -> dict[str, float]:
+        """The largest difference in any entry at any time. A quaternion and its negative count as one."""
+        model = self.problem.system._model
+        signs = np.ones((len(a["q"]), model.blocks, model.size))
+        unit = model.shape == (4,) and model.constraints and np.allclose(np.linalg.norm(b["q"], axis=1), 1)
+        if unit or "bodies" in model.notes:
+            overlap = (a["q"] * b["q"]).reshape(signs.shape)[..., -4:].sum(axis=2, keepdims=True)
+            signs[..., -4:] = np.where(overlap < 0, -1, 1)
+        flips = {"q": signs.reshape(a["q"].shape), "p": signs.reshape(a["q"].shape)}
+        return {name: float(np.abs(a[name] * flips.get(name, 1) - b[name]).max(initial=0)) for name in QUANTITIES}
+
+
+class Reference:
+    """`floors` has, for each quantity, the error below which nothing can be told. `description` says what it is."""
+
+    def __init__(self, sampling: Sampling, given: Given, largest_step: float) -> None:
+        self.sampling = sampling
+        self._doubts: Mapping[str, float] = dict.fromkeys(QUANTITIES, 0.0)
+        if isinstance(given, Trajectory):
+            self.description, self._values = f"the given {given.method!r} run", self._of_run(given)
+        elif given is None:
+            self._compute(largest_step)
+        elif callable(given):
+            self._of_function(given, largest_step)
+            self.description = "the given solution"
+        else:
+            raise ModelError(
+                f"reference must be a run, or a function of t that returns q or (q, v), not {given!r:.60}."
+            )
+        self.scales = self._scales(self._values)
+        self.floors = {name: max(10 * self._doubts[name], 50 * _EPSILON * self.scales[name]) for name in QUANTITIES}
+
+    def errors(self, run: Trajectory) -> dict[str, float]:
+        return self.sampling.differences(_samples(run, self.sampling.times), self._values)
+
+    def _scales(self, values: Samples) -> dict[str, float]:
+        problem = self.sampling.problem
+        scales = {name: float(np.abs(x).max(initial=0)) for name, x in values.items()}
+        start = problem.system.at(problem.q0, problem.v0, problem.t0)
+        scales["energy"] += abs(np.vdot(start.p, problem.v0)) + np.abs(start.dL_dq * problem.q0).sum()
+        return scales
+
+    def _of_run(self, run: Trajectory) -> Samples:
+        problem, times = self.sampling.problem, self.sampling.times
+        if run.q is None or not run._checkpoint.is_of(problem.system):
+            raise ModelError("The reference run must be of the same system and parameters, with its states saved.")
+        if _rows(run, times).min() < 0:
+            raise ModelError(f"The reference run has no saved state at t_end = {self.sampling.t_end:g}.")
+        return _samples(run, times)
+
+    def _of_function(self, solution: Callable[[float], Any], largest_step: float) -> None:
+        system, times = self.sampling.problem.system, self.sampling.times
+        n = self.sampling.problem.q0.size
+        states = _checks.array("The reference's value", [solution(float(t)) for t in times]).reshape(len(times), -1)
+        if states.shape[1] == 2 * n:
+            at = [system.at(state[:n], state[n:], t) for state, t in zip(states, times, strict=True)]
+            self._values = {name: np.array([np.ravel(getattr(x, name)) for x in at]) for name in QUANTITIES[1:]}
+        elif states.shape[1] == n:
+            self._compute(largest_step)
+            self._doubts = {**self._doubts, "q": 0.0}
+        else:
+            raise ModelError(f"The reference must return q or (q, v): {n} or {2 * n} numbers, not {states.shape[1]}.")
+        self._values["q"] = states[:, :n]
+
+    def _compute(self, h: float) -> None:
+        """Halve the step of a method of order 8 until two runs agree to round-off, or no longer agree better."""
+        sampling = self.sampling
+        before, gap, failure = None, np.inf, None
+        self._doubts = {}
+        for step in h / 2.0 ** np.arange(_MOST_HALVINGS + 1):
+            try:
+                values = _samples(sampling.run(_ACCURATE, step), sampling.times)
+            except StepError as error:
+                before, failure = None, error
+                continue
+            if before is not None:
+                self._values, self._doubts, scales = values, sampling.differences(values, before), self._scales(values)
+                last, gap = gap, max(self._doubts[name] / (scales[name] or 1) for name in ("q", "p"))
+                self.description = (
+                    f"{_ACCURATE.name!r} at h = {step:.3g}, whose q is within {self._doubts['q']:.0e} of that at 2h"
+                )
+                if gap < 1e-14 or last / 4 < gap < 1e-8:
+                    return
+            before = values
+        if not self._doubts:
+            raise ModelError(f"No reference could be computed: {failure} Shorten t_end, or pass reference=.")

@@ -1,0 +1,53 @@
+"""Each method at each of its step sizes, measured against one reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._checks import Array
+from .._errors import ModelError, StepError, unknown
+from .._model.problem import Problem
+from .inputs import Methods, chosen, ending
+from .reference import QUANTITIES, Given, Reference, Sampling, step_sizes
+
+
+class Sweep:
+    """`h` is one list of steps, or a dict with a list for each method's name. A failed run's errors are NaN."""
+
+    def __init__(self, problem: Problem, methods: Methods, h: Any, t_end: float | None, given: Given) -> None:
+        self.problem, self.t_end, self.methods = problem, ending(problem, t_end), chosen(methods)
+        if isinstance(h, Mapping):
+            for name in h.keys() - self.methods.keys():
+                raise unknown("method", name, self.methods)
+            for name in self.methods.keys() - h.keys():
+                raise ModelError(f"h has no step sizes for {name!r}.")
+        self.h = {name: step_sizes(h[name] if isinstance(h, Mapping) else h) for name in self.methods}
+        steps = np.concatenate(list(self.h.values()))
+        if steps.max() > abs(self.t_end - problem.t0) * (1 + 1e-12):
+            raise ModelError(
+                f"The step {steps.max():g} is longer than the whole span, {abs(self.t_end - problem.t0):g}."
+            )
+        sampling = Sampling.shared_by(problem, self.t_end, steps, given)
+        self.reference = Reference(sampling, given, steps.max())
+
+        self.errors: dict[str, dict[str, Array]] = {}
+        self.failures: dict[str, dict[float, str]] = {}
+        self.compile_seconds = dict.fromkeys(self.methods, 0.0)
+        for name, method in self.methods.items():
+            self.errors[name] = {quantity: np.full(len(self.h[name]), np.nan) for quantity in QUANTITIES}
+            for k, step in enumerate(self.h[name].tolist()):
+                try:
+                    run = sampling.run(method, step)
+                except (StepError, ModelError) as error:
+                    self.failures.setdefault(name, {})[step] = str(error)
+                    continue
+                self.compile_seconds[name] += run.stats.compile_seconds
+                for quantity, value in self.reference.errors(run).items():
+                    self.errors[name][quantity][k] = value
+
+    def notes(self) -> list[str]:
+        failures = [f"{name} failed: {text}" for name, texts in self.failures.items() for text in texts.values()]
+        return [f"The reference is {self.reference.description}.", *dict.fromkeys(failures)]

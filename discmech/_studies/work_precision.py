@@ -1,0 +1,83 @@
+"""`work_precision`: error against run time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._model.problem import Problem
+from .._run.driver import integrate
+from .inputs import Methods
+from .reference import Given
+from .sweep import Sweep
+from .tables import Cell, Number, Table, Tabulated
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: A run is timed up to this many times, until this many seconds have gone into it.
+_REPEATS, _ENOUGH = 5, 0.5
+
+
+class WorkPrecision(Tabulated):
+    """By method's name: `errors` in q and `seconds` for each of `h`, which are NaN where the run failed.
+
+    `compile_seconds` is what this study spent compiling it, and `failures[name][h]` a failed run's message.
+    """
+
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep, self.h, self.failures = sweep, sweep.h, sweep.failures
+        self.errors = {name: errors["q"] for name, errors in sweep.errors.items()}
+        self.compile_seconds = sweep.compile_seconds
+        self.seconds = {name: np.array([self._time(name, h) for h in steps]) for name, steps in self.h.items()}
+
+    def _time(self, name: str, h: float) -> float:
+        sweep = self._sweep
+        times: list[float] = []
+        while h not in self.failures.get(name, ()) and len(times) < _REPEATS and sum(times) < _ENOUGH:
+            run = integrate(
+                sweep.problem, sweep.methods[name], h=h, t_end=sweep.t_end, save_every=2**60, progress=False
+            )
+            times.append(run.stats.run_seconds)
+        return min(times, default=np.nan)
+
+    def _table(self) -> Table:
+        rows: list[list[Cell]] = [
+            [
+                name,
+                Number(h, "g"),
+                Number(error, missing="failed"),
+                Number(seconds),
+                Number(self.compile_seconds[name], ".2f"),
+            ]
+            for name, steps in self.h.items()
+            for h, error, seconds in zip(steps, self.errors[name], self.seconds[name], strict=True)
+        ]
+        header = ["method", "h", "error in q", "run seconds", "compile seconds"]
+        return Table(f"Error and cost up to t = {self._sweep.t_end:g}", header, rows, self._sweep.notes())
+
+    def plot(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None) -> Axes:
+        """Draw the errors against the run times. `path` saves it as PNG, PDF or SVG."""
+        from .._run.plotting import save_figure
+        from .plots import error_curves
+
+        curves = {name: (self.seconds[name], errors) for name, errors in self.errors.items()}
+        ax = error_curves(ax, curves, "run time (s)", "error in q")
+        save_figure(ax, path)
+        return ax
+
+
+def work_precision(
+    problem: Problem,
+    methods: Methods,
+    *,
+    h: ArrayLike | Mapping[str, ArrayLike],
+    t_end: float | None = None,
+    reference: Given = None,
+) -> WorkPrecision:
+    """Measure each method's error and run time, with compilation apart. The arguments are those of `convergence`."""
+    return WorkPrecision(Sweep(problem, methods, h, t_end, reference))

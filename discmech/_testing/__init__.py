@@ -1,0 +1,1 @@
+"""Property tests for users: random models, and assertions about methods."""

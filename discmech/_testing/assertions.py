@@ -1,0 +1,84 @@
+"""Assertions about a method on a problem, by the measurements of the audit and of a convergence study.
+
+One that cannot be decided never passes: inside a Hypothesis test it rejects the example, and elsewhere it fails.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NoReturn, Protocol
+
+from hypothesis import currently_in_test_context, reject
+
+from .._errors import ModelError, unknown
+from .._methods import registry
+from .._methods.method import Method
+from .._model.problem import Problem
+from .._studies.convergence import convergence
+from .._studies.examination import Examination
+from .._studies.reference import QUANTITIES, Given
+
+
+class Assertion(Protocol):
+    def __call__(self, problem: Problem, method: str | Method, *, h: float) -> None: ...
+
+
+def _undecided(message: str) -> NoReturn:
+    if currently_in_test_context():
+        reject()
+    raise AssertionError(message)
+
+
+def _assertion(claim: str, description: str) -> Assertion:
+    def check(problem: Problem, method: str | Method, *, h: float) -> None:
+        examination = Examination(problem, method, h)
+        finding, name = getattr(examination, claim)(), examination.method.name
+        if finding.holds is None:
+            _undecided(f"It cannot be told whether {name!r} {description}: {finding.note}.")
+        if not finding.holds:
+            raise AssertionError(
+                f"It is false that {name!r} {description}: the defect is {finding.defect:.1e}, "
+                f"against a tolerance of {finding.tolerance:.0e} ({finding.note})."
+            )
+
+    check.__name__ = check.__qualname__ = f"assert_{claim}"
+    check.__doc__ = f"Assert that the method {description} on this problem, at `h` and at larger steps."
+    return check
+
+
+assert_symplectic = _assertion("symplectic", "is symplectic")
+assert_symmetric = _assertion("symmetric", "is undone by a step of -h")
+assert_reversible = _assertion("reversible", "retraces its steps when the momenta are reversed")
+assert_momentum = _assertion("momentum", "keeps the conserved momenta")
+assert_energy = _assertion("energy", "keeps the energy exactly")
+assert_energy_bounded = _assertion("energy_bounded", "keeps the energy from drifting")
+assert_constraints = _assertion("constraints", "keeps the constraints")
+
+
+def assert_order(
+    problem: Problem,
+    method: str | Method,
+    *,
+    h: Sequence[float],
+    order: float | None = None,
+    tolerance: float = 0.3,
+    quantities: Sequence[str] = ("q", "p"),
+    reference: Given = None,
+) -> None:
+    """Assert that the order observed over the steps `h` is within `tolerance` of `order`, by default the declared one."""
+    chosen = registry.get(method)
+    expected = chosen.order if order is None else order
+    if expected is None:
+        raise ModelError(f"{chosen.name!r} declares no order, so pass order=.")
+    for quantity in set(quantities) - set(QUANTITIES):
+        raise unknown("quantity", quantity, QUANTITIES)
+    study = convergence(problem, chosen, h=h, reference=reference)
+    if study.failures:
+        raise AssertionError(f"Some runs of {chosen.name!r} failed.\n{study}")
+    for quantity in quantities:
+        found = study.orders[chosen.name][quantity]
+        if math.isnan(found):
+            _undecided(f"No order in {quantity} could be measured.\n{study}")
+        if abs(found - expected) > tolerance:
+            raise AssertionError(f"{chosen.name!r} has order {found:.2f} in {quantity}, not {expected}.\n{study}")
