@@ -9,41 +9,10 @@ from hypothesis import strategies as st
 from scipy.linalg import null_space
 
 import discmech as dm
+from discmech.testing import assert_symplectic, problems, systems
 
-POTENTIALS = [
-    lambda r: (r - 1) ** 2,
-    lambda r: -1 / (r + 0.5),
-    lambda r: np.exp(-r),
-    lambda r: np.cos(2 * r) + r**1.5,
-]
-LINKS = [lambda r2, d2: r2 - d2, lambda r2, d2: np.sqrt(r2) - d2**0.5, lambda r2, d2: np.log(r2 / d2)]
-RIGID_MOTIONS = {
-    "linear": lambda q: [0 * q + e for e in np.eye(3)],
-    "angular": lambda q: [np.cross(e, q) for e in np.eye(3)],
-}
 seeds = st.integers(0, 9999)
-
-
-@st.composite
-def molecules(draw, varying_mass=False):
-    """Unequal masses in space with random pair potentials and rods, so with all six momenta."""
-    n, random = draw(st.integers(2, 4)), np.random.default_rng(draw(seeds))
-    pairs = [(i, j) for j in range(n) for i in range(j)]
-    potentials = {pair: (draw(st.sampled_from(POTENTIALS)), random.uniform(1, 5)) for pair in pairs}
-    links = draw(st.dictionaries(st.sampled_from(pairs), st.sampled_from(LINKS), min_size=1, max_size=3))
-    masses = random.uniform(0.3, 4, n)
-    q0 = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])[:n] / 2 + random.uniform(-0.2, 0.2, (n, 3))
-
-    def squared(q, i, j):
-        return (q[i] - q[j]) @ (q[i] - q[j])
-
-    def lagrangian(q, v):
-        T = masses @ np.sum(v * v, axis=1) / 2 * (1 + 0.2 * squared(q, 0, n - 1) if varying_mass else 1)
-        return T - sum(k * V(np.sqrt(squared(q, *pair))) for pair, (V, k) in potentials.items())
-
-    constraints = lambda q: [g(squared(q, *pair), squared(q0, *pair)) for pair, g in links.items()]
-    system = dm.System((n, 3), lagrangian, constraints=constraints, symmetries=RIGID_MOTIONS)
-    return dm.Problem(system, q0=q0, v0=random.normal(size=(n, 3)), t_end=2.0, project=True)
+molecules = problems(systems(varying_mass=True), t_end=2.0)
 
 
 @st.composite
@@ -61,14 +30,14 @@ def surfaces(draw):
     return dm.Problem(system, q0=q0, v0=random.normal(size=n) / 2, t_end=2.0, project=True)
 
 
-@given(molecules() | molecules(varying_mass=True), st.sampled_from(["del", "rattle", "shake"]))
+@given(molecules, st.sampled_from(["del", "rattle", "shake"]))
 def test_variational_methods_keep_momenta_and_constraints(problem, method):
     run = dm.integrate(problem, method, h=0.02)
     assert run.constraint_error.max() < 5e-15
     assert max(spread(J) for J in run.momentum.values()) < 3e-14
 
 
-@given(molecules() | molecules(varying_mass=True) | surfaces())
+@given(molecules | surfaces())
 def test_energy_momentum_keeps_both(problem):
     run = dm.integrate(problem, "energy-momentum", h=0.02)
     assert run.constraint_error.max() < 5e-15
@@ -93,9 +62,10 @@ def symplectic_defect(problem, method, h):
     return spread(np.sum(a[0] * b[1] - a[1] * b[0], axis=1))
 
 
-@given(molecules() | surfaces(), st.sampled_from(["del", "rattle"]))
+@given(molecules | surfaces(), st.sampled_from(["del", "rattle"]))
 def test_variational_methods_are_symplectic(problem, method):
     assert symplectic_defect(problem, method, 0.1) < 1e-9
+    assert_symplectic(problem, method, h=0.01)
 
 
 @pytest.mark.parametrize("method", ["rk4", "energy-momentum"])

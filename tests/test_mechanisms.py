@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 import discmech as dm
 from discmech import forces, joints
 from discmech._compile import native
+from discmech.testing import mechanisms, problems
 
 X, Y, Z = np.eye(3)
 NONE = (0, 0, 0)
@@ -41,29 +42,16 @@ def random_body(name, random, moving=True):
     )
 
 
-@st.composite
-def floating(draw, most=5, loops=2):
-    """A random tree of any joints, some of them turned round, with a spring and with rods that close loops."""
-    n, random = draw(st.integers(2, most)), np.random.default_rng(draw(st.integers(0, 9999)))
-    names = [f"b{k}" for k in range(n)]
-    edges = [(draw(st.integers(0, k - 1)), k, draw(st.sampled_from(list(KINDS)))) for k in range(1, n)]
-    edges += [(*random.choice(n, 2, replace=False), "distance") for _ in range(draw(st.integers(0, loops)))]
-    links = [
-        KINDS[kind]([names[a], names[b]][:: random.choice([1, -1])], *random.normal(size=(3, 3)))
-        for a, b, kind in edges
-    ]
-    spring = forces.Spring(names[0], names[-1], stiffness=3.0, at=random.normal(size=(2, 3)))
-    mechanism = dm.Mechanism([random_body(name, random) for name in names], links, forces=[spring], gravity=NONE)
-    return mechanism.problem(t_end=1.0, project=True)
-
-
 def momentum_error(run):
     both = np.hstack([run.momentum["linear"], run.momentum["angular"]])
     return spread(both) / np.abs(both[0]).max()
 
 
 @settings(max_examples=10)
-@given(floating(), st.sampled_from(["del", "rattle", "energy-momentum"]))
+@given(
+    problems(mechanisms(max_bodies=5, max_loops=2, floating=True)),
+    st.sampled_from(["del", "rattle", "energy-momentum"]),
+)
 def test_floating_mechanisms_keep_momentum_and_their_joints(problem, method):
     run = dm.integrate(problem, method, h=0.005)
     assert momentum_error(run) < 1e-13
@@ -84,7 +72,7 @@ def test_a_long_run_keeps_the_same_bounds(method):
 
 
 @settings(max_examples=8)
-@given(floating(most=16, loops=4))
+@given(problems(mechanisms(max_bodies=16, max_loops=4)))
 def test_the_tree_solve_equals_a_dense_solve(problem):
     system = NewtonSystem(problem, 1e-3, 2)
     matrix, n = system.matrix.toarray(), problem.q0.size

@@ -23,7 +23,7 @@ from .._studies.audit import audit
 from .._studies.comparison import compare
 from .._studies.convergence import convergence
 from .._studies.inputs import method_table
-from .._studies.tables import Cell, Number, Table, printable
+from .._studies.tables import Number, Table, printable
 from . import lookup
 
 app = typer.Typer(
@@ -109,7 +109,7 @@ def run_one(
         if hasattr(stop, "trajectory"):
             write(stop.trajectory)
         raise
-    rows: list[list[Cell]] = [
+    rows: list[list[Any]] = [
         ["steps", Number(run.stats.steps, ",")],
         ["Newton iterations", Number(run.stats.newton_iterations, ",")],
         ["range of energy", Number(np.ptp(run.energy))],

@@ -86,7 +86,7 @@ def is_finite(x: SX) -> SX:
 
 def rounded(x: SX) -> SX:
     """`x` itself, hidden from CasADi's algebra, which would turn (a + b) - a into b."""
-    return ca.fmax(x, -np.inf)
+    return ca.fmax(x, np.finfo(float).min)
 
 
 def round_off(expression: SX) -> SX:

@@ -25,6 +25,8 @@ class Method(ABC):
 
     #: Whether the method takes a model's twin, with a constant mass matrix, where it has one.
     _prefers_twin = False
+    #: Whether its steps have stages. Between them, quaternions would couple a thin rod's spin to its swing.
+    _staged = False
 
     def __init__(self, name: str, order: int | None, preserves: Iterable[str]) -> None:
         self.name = _checks.name("A method's name", name)
@@ -38,11 +40,13 @@ class Method(ABC):
     def _build(self, model: Model) -> Scheme:
         """The scheme for a model. It must not refer to this object, so that it is freed with it."""
 
-    def _scheme(self, model: Model) -> Scheme:
-        schemes: WeakKeyDictionary[Method, Scheme] = model.memo(Method, WeakKeyDictionary)
+    def _scheme(self, model: Model, *, free_spin: bool = False) -> Scheme:
+        """`free_spin` says that the model has a motion that neither inertia nor a constraint determines."""
+        twinned = self._prefers_twin or (free_spin and self._staged)
+        schemes: WeakKeyDictionary[Method, Scheme] = model.memo((Method, twinned), WeakKeyDictionary)
         if self not in schemes:
             with compiling():
-                if self._prefers_twin and model.twin:
+                if twinned and model.twin:
                     twin = model.memo(Twin, model.twin)
                     schemes[self] = Converted(model, twin, self._build(twin.model))
                 else:

@@ -64,6 +64,7 @@ class Variational(Method):
         super().__init__(name, order, preserves)
         self._rule = rule
         self._nodes = [0.0, *_checks.array("nodes", nodes).ravel().tolist(), 1.0]
+        self._staged = len(self._nodes) > 2
         if not (np.diff(self._nodes) > 0).all():
             raise ModelError(f"nodes must rise strictly between 0 and 1, leaving both out, but they are {nodes}.")
 

@@ -9,6 +9,7 @@ from .._compile.program import Failure
 from .._errors import ModelError
 from .._methods.method import Method
 from .._model import initial
+from .._model.dynamics import dynamics_of
 from .._model.problem import Problem
 from .checkpoint import Checkpoint, probe_near, signature
 from .grid import Grid
@@ -20,7 +21,10 @@ from .trajectory import Trajectory
 def _motion(problem: Problem, method: Method, grid: Grid, *, states: bool) -> Motion:
     system = problem.system
     q, v = problem._state()
-    scheme = method._scheme(system._model)
+    model, free_spin = system._model, False
+    if method._staged and model.weights and model.weights[1].any():
+        free_spin = dynamics_of(model).is_singular(system._shared, q, v, problem.t0, constraints=False)
+    scheme = method._scheme(model, free_spin=free_spin)
     scheme.validate(system, q, v, problem.t0)
     try:
         redundant = scheme.dynamics.require_solvable(system._shared, q, v, problem.t0)

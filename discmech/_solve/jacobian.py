@@ -117,7 +117,7 @@ class Jacobian:
         for start in (group.x.start for group in multipliers if group.brace):
             residual, kept = self.residuals[start], memory.like(self.residuals[start])
             before += memory.assign({kept: _BRACE * residual.x / self.scales[start].x})
-            after += memory.assign(add={residual: kept.x})
+            after += memory.assign(add={residual: kept.x + _BRACE * self.softness[start].x * residual.x})
         self.substitute: Program = [before, plan.substitute, after]
 
     def _differentiate(self, element: Element) -> tuple[SX, dict[View, SX]]:

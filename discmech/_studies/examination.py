@@ -79,7 +79,7 @@ class Examination:
 
     @cached_property
     def _probes(self) -> list[tuple[Probe, list[tuple[float, float]]]]:
-        later = [Probe(state, self._first.method) for state in self._states[1:]]
+        later = [Probe(state, self.method) for state in self._states[1:]]
         lowest = max(self.h, self._ladder[-1][0] / 16)
         return [(self._first, self._ladder), *((probe, steps_by_error(probe, lowest)) for probe in later)]
 
@@ -89,10 +89,14 @@ class Examination:
             return Finding(None, note="an error-controlled method has no fixed step to examine")
         results = []
         for probe, ladder in self._probes:
+            # A very long step can have several solutions, so a defect there must show at the next two as well.
+            found = []
             for step, error in ladder[::-1]:
                 with suppress(Failure, ModelError):
-                    results.append((measure(probe, step), step, error))
+                    found.append((measure(probe, step), step, error))
+                if len(found) == 3 or (found and found[-1][0] <= tolerance):
                     break
+            results += found[-1:]
         with suppress(Failure, ModelError):
             results.append((measure(self._first, self.h), *self._ladder[0]))
         if not results or not np.isfinite(results).all():
@@ -163,7 +167,8 @@ class Examination:
             return _NOT_CONSERVATIVE
         problem = self._problem
         # Long enough for a drift to show, and short enough not to make one.
-        h = max(self.h, min(ladder[-1][0] for _, ladder in self._probes if ladder) / 4)
+        ladders = [steps_by_error(Probe(state, registry.get("del")), self.h) for state in self._states]
+        h = max(self.h, min((ladder[-1][0] for ladder in ladders if ladder), default=0) / 4)
         least, most = (20_000, 2e7 / problem.q0.size) if self._first.compiled and not self._adaptive else (4000, 20_000)
         steps = int(min(max(abs(self._t_end - problem.t0) / h, least), max(most, 4000)))
         note = f"{steps:,} steps of h = {h:.3g}"

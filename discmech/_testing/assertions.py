@@ -66,7 +66,7 @@ def assert_order(
     quantities: Sequence[str] = ("q", "p"),
     reference: Given = None,
 ) -> None:
-    """Assert that the order observed over the steps `h` is within `tolerance` of `order`, by default the declared one."""
+    """Assert that the order seen over the steps `h` is within `tolerance` of `order`, or of the declared one."""
     chosen = registry.get(method)
     expected = chosen.order if order is None else order
     if expected is None:
