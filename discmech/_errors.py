@@ -37,3 +37,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> ModelError:
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return ModelError(f"Unknown {kind} {name!r}.{hint} Choose from: {listed}.")
+
+
+def printable(text: object) -> str:
+    """A user's text with its control characters spelt out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

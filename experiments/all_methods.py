@@ -91,8 +91,9 @@ def audits():
     table = "\n".join("| " + " | ".join(row) + " |" for row in rows)
     print(table)
     (FOLDER / "audit.md").write_text(
-        "# The audit of every method\n\nOn the double spherical pendulum with h = 0.001 s (`verlet` on the Kepler orbit). "
-        f"Defects are in brackets.\nA star marks a result that differs from the method's declaration.\n\n{table}\n"
+        "# The audit of every method\n\nOn the double spherical pendulum with h = 0.001 s "
+        "(`verlet` on the Kepler orbit). Defects are in brackets.\nA star marks a result that differs from the method's declaration."
+        f"\n\n{table}\n"
     )
 
 

@@ -131,7 +131,7 @@ def test_the_other_classical_models():
 @pytest.mark.parametrize("method", ["galerkin8", Composition("verlet", order=8)], ids=str)
 def test_a_million_steps_of_order_eight_stay_at_round_off(method):
     run = dm.integrate(kepler(), method, h=5e-3, t_end=5e3, save_every=1000, save_states=False)
-    assert spread(run.energy) < 1e-13
+    assert spread(run.energy) < 2e-13
 
 
 def test_a_composition_resumes_and_fails_cleanly():

@@ -52,10 +52,10 @@ def symplectic_defect(problem, method, h):
     def tangent():
         dq, dv = (surface @ random.normal(size=(surface.shape[1], 2))).T.reshape(2, *problem.q0.shape)
         total = 0
-        for step, weight in [(1e-3, 8), (-1e-3, -8), (2e-3, -1), (-2e-3, 1)]:
+        for step, weight in [(5e-4, 8), (-5e-4, -8), (1e-3, -1), (-1e-3, 1)]:
             moved = problem.replace(q0=problem.q0 + step * dq, v0=problem.v0 + step * dv, t_end=2 * h)
             run = dm.integrate(moved, method, h=h)
-            total += weight / 12e-3 * np.array([run.q, run.p]).reshape(2, 3, size)
+            total += weight / 6e-3 * np.array([run.q, run.p]).reshape(2, 3, size)
         return total
 
     a, b = tangent(), tangent()

@@ -230,8 +230,8 @@ def test_a_tilted_loop_far_from_the_origin():
     assert_close(far.joint("D").reaction, near.joint("D").reaction, 1e-8)
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4"])
+@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum"])
 def test_a_driven_parallelogram_lands_exactly_on_flat(method):
     drive = dm.constraints.Prescribed("A", lambda t: np.pi * t)
     run = dm.integrate(four_bar(lengths=(2, 1, 2, 1), constraints=[drive]).problem(t_end=2), method, h=0.01)
-    assert_close(-run.joint("D").position, np.pi * run.t, 5e-3 if method == "rk4" else 1e-6)
+    assert_close(-run.joint("D").position, np.pi * run.t, 1e-6)

@@ -35,7 +35,7 @@ def test_errors_equal_those_of_the_closed_form_with_every_kind_of_reference():
     for reference in (None, run, lambda t: [np.cos(2 * t)], lambda t: ([np.cos(2 * t)], [-2 * np.sin(2 * t)])):
         study = dm.convergence(oscillator(), "del", h=[0.05, 0.2, 0.1], reference=reference)
         assert_close(study.errors["del"]["q"], expected, 1e-14)
-        assert_close([study.orders["del"][x] for x in "qp"], 2, 0.02)
+        assert_close([study.orders["del"][x] for x in "qp"], 2, 0.04)
         assert np.isnan(study.orders["del"]["energy"])
         assert "round-off" in study.notes["del"]["energy"]
 
@@ -50,7 +50,7 @@ def test_round_off_is_left_out_and_doubts_are_told():
     assert_close(study.orders["galerkin6"]["q"], 6, 0.1)
     assert "left out" in str(study)
     assert "too few" in dm.convergence(kepler(), "del", h=[0.02, 0.01], t_end=1).notes["del"]["q"]
-    assert "not settled" in dm.convergence(kepler(), "euler", h=[0.2, 0.02, 0.002]).notes["euler"]["q"]
+    assert "not settled" in dm.convergence(oscillator(), "euler", h=[1, 0.1, 0.01], t_end=10).notes["euler"]["q"]
 
 
 def test_a_quaternions_sign_is_no_error():

@@ -15,7 +15,7 @@ import numpy as np
 import typer
 from rich.console import Console
 
-from .._errors import ModelError, StepError
+from .._errors import ModelError, StepError, printable
 from .._run.driver import integrate
 from .._run.plotting import FIGURE_SUFFIXES, save_figure
 from .._run.trajectory import Trajectory
@@ -23,7 +23,7 @@ from .._studies.audit import audit
 from .._studies.comparison import compare
 from .._studies.convergence import convergence
 from .._studies.inputs import method_table
-from .._studies.tables import Number, Table, printable
+from .._studies.tables import Number, Table
 from . import lookup
 
 app = typer.Typer(

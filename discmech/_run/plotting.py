@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
 from .._checks import Array
-from .._errors import ModelError
+from .._errors import ModelError, printable
 from .files import replacing
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -36,7 +36,7 @@ _STYLES = {
 
 def plain(text: str) -> str:
     """A name as a label: Matplotlib reads dollars as mathematics, and hides a leading underscore."""
-    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+    return (" " if text.startswith("_") else "") + printable(text).replace("$", r"\$")
 
 
 def method_style(name: str) -> dict[str, Any]:

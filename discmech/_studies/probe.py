@@ -63,6 +63,7 @@ class Probe:
                 p = system.at(q.ravel(), v.ravel(), t).p
         return np.concatenate([q.ravel() * self._root_weight, h * p.ravel() / self._root_weight])
 
+    @np.errstate(all="ignore")
     def gap(self, rows: Array, other: Array, t: float, h: float) -> float:
         """How far the last of the rows is from another row, both at the time t, as a share of the first step."""
         t0 = self.problem.t0
@@ -75,9 +76,12 @@ class Probe:
         """For h, 2h, 4h and so on, while they can be solved: the gap between one step and two of half the size."""
         while True:
             try:
-                yield h, self.gap(self.rows(h), self.rows(h / 2, h / 2)[-1], self.problem.t0 + h, h)
+                error = self.gap(self.rows(h), self.rows(h / 2, h / 2)[-1], self.problem.t0 + h, h)
             except Failure:
                 return
+            if not np.isfinite(error):
+                return
+            yield h, error
             h *= 2
             if h > longest:
                 return
