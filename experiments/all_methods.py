@@ -33,7 +33,7 @@ def pendulum():
         dm.joints.Spherical("ground", "upper", at=[0, 0, 0], name="ball"),
         dm.joints.Revolute("upper", "lower", at=[0.5, 0, -0.8], axis=[0, 1, 0.3]),
     ]
-    return dm.Mechanism(bodies, joints).problem(t_end=1.6, joint_velocities={"ball": [0, 0, 2]})
+    return dm.Mechanism(bodies, joints).problem(t_end=1.6, joint_velocities={"ball": [0, 0, 6]})
 
 
 def draw(study, name, **labels):
@@ -49,8 +49,8 @@ def convergence(problem):
         2: [40, 80, 160, 320, 640],
         4: [20, 40, 80, 160],
         6: [10, 20, 40, 80],
-        8: [10, 20, 30, 40],
-        10: [10, 20, 30],
+        8: [10, 16, 25, 40, 64],
+        10: [10, 16, 20, 25, 32],
     }
     study = dm.convergence(
         problem, METHODS, h={method.name: 1.6 / np.array(counts[method.order]) for method in METHODS}
@@ -92,7 +92,8 @@ def audits():
     print(table)
     (FOLDER / "audit.md").write_text(
         "# The audit of every method\n\nOn the double spherical pendulum with h = 0.001 s "
-        "(`verlet` on the Kepler orbit). Defects are in brackets.\nA star marks a result that differs from the method's declaration."
+        "(`verlet` on the Kepler orbit). Defects are in brackets.\n"
+        "A star marks a result that differs from the method's declaration."
         f"\n\n{table}\n"
     )
 

@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+import all_methods
 import numpy as np
 import pytest
 from examples import assert_close, double_pendulum, kepler, slopes, spread
@@ -19,18 +20,7 @@ COMPOSED = [Composition("rattle", order=order) for order in (4, 6, 8, 10)]
 EVERY = [*METHODS.values(), *COMPOSED]
 
 
-@cache
-def gimbal():
-    """Two unequal bodies that swing and spin on a ball joint and a hinge."""
-    bodies = [
-        dm.Body("a", 2.0, [0.1, 0.2, 0.25], [0.3, 0, -0.4]),
-        dm.Body("b", 0.7, [0.05, 0.03, 0.06], [0.7, 0.1, -1.1]),
-    ]
-    links = [
-        dm.joints.Spherical("ground", "a", at=[0, 0, 0], name="ball"),
-        dm.joints.Revolute("a", "b", at=[0.5, 0, -0.8], axis=[0, 1, 0.3]),
-    ]
-    return dm.Mechanism(bodies, links).problem(t_end=1.6, joint_velocities={"ball": [0, 0, 2]})
+gimbal = cache(all_methods.pendulum)
 
 
 @pytest.mark.parametrize("method", [m for m in EVERY if m.preserves], ids=lambda m: m.name)
@@ -57,8 +47,20 @@ def test_every_declared_order(method, kind):
         spinning = dm.Body("b", 2.0, [1, 2, 2.5], angular_velocity=[1, 2, 3])
         problem = kepler().replace(t_end=1.6) if kind == "system" else dm.Mechanism([spinning]).problem(t_end=1.6)
         quantities.pop()
-    longest = {1: 0.002, 2: 0.02, 4: 0.04, 6: 0.1, 8: 0.1, 10: 0.16}[method.order]
-    h = longest / np.array([1, 2, 4] if method.order < 8 else [1, 1.25, 2])
+    # At a high order, few steps lie between where the leading error term takes over and round-off.
+    counts = {
+        1: [800, 1600, 3200],
+        2: [80, 160, 320],
+        4: [40, 80, 160],
+        6: [32, 50, 80],
+        8: [40, 50, 64],
+        10: [20, 25, 32],
+    }
+    if kind == "mechanism":
+        counts[8] = [25, 32, 40]
+    elif method.order == 10:
+        problem = problem.replace(v0=problem.v0 / 2)
+    h = 1.6 / np.array(counts[method.order])
     testing.assert_order(problem, method, h=h, quantities=quantities, tolerance=0.3 if method.order <= 6 else 0.6)
 
 
@@ -131,7 +133,7 @@ def test_the_other_classical_models():
 @pytest.mark.parametrize("method", ["galerkin8", Composition("verlet", order=8)], ids=str)
 def test_a_million_steps_of_order_eight_stay_at_round_off(method):
     run = dm.integrate(kepler(), method, h=5e-3, t_end=5e3, save_every=1000, save_states=False)
-    assert spread(run.energy) < 2e-13
+    assert spread(run.energy) < 3e-14
 
 
 def test_a_composition_resumes_and_fails_cleanly():

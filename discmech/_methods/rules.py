@@ -185,9 +185,16 @@ class Quadrature(Rule):
             time = t + h * (A[j, :] @ ca.DM(self.nodes))
             both = term.at(ca.vertcat(dq, dv, term.value, power), position, velocity, time)
             force, momentum = both[: q.numel()], both[q.numel() : 2 * q.numel()]
-            each += force @ (w[j] * A[j, :]) + momentum @ (w[j] * B[j, :])
-            total += w[j] * alpha * force + w[j] * beta * momentum
+            if len(u) > 1:
+                # Rounded products of coefficients would belong to no one Lagrangian, and energy would creep.
+                force, momentum, weight = w[j] * force, w[j] * momentum, 1
+            else:
+                weight = w[j]
+            each += force @ (weight * A[j, :]) + momentum @ (weight * B[j, :])
+            total += weight * alpha * force + weight * beta * momentum
             value, work = value + both[-2], work + w[j] * both[-1]
+        if len(u) > 1:
+            each[:, 0] = total - ca.sum2(each[:, 1:])
         return Impulses(ca.horzsplit(each), total, value, work)
 
 

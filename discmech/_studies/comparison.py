@@ -85,11 +85,12 @@ class Comparison(Tabulated):
         if len(axes) != len(quantities):
             raise ModelError(f"There are {len(axes)} axes for the quantities {', '.join(quantities)}.")
         for panel, shown in zip(axes, quantities, strict=True):
-            for name, run in self.runs.items():
+            for k, (name, run) in enumerate(self.runs.items()):
+                width = 1 + 1.5 / 3**k  # so that a curve still shows under an equal one
                 starts = np.arange(1, len(run.t), math.ceil(len(run.t) / _DRAWN_POINTS))
                 peaks = np.maximum.reduceat(self.errors[name][shown], starts)
                 colour = method_style(name)["color"]
-                panel.plot(run.t[starts[peaks > 0]], peaks[peaks > 0], color=colour, linewidth=1, label=plain(name))
+                panel.plot(run.t[starts[peaks > 0]], peaks[peaks > 0], color=colour, linewidth=width, label=plain(name))
             if any(errors[shown].any() for errors in self.errors.values()):
                 panel.set_yscale("log")
             panel.set_ylabel(_LABELS[shown])

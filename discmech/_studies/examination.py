@@ -194,13 +194,15 @@ _NOT_CONSERVATIVE = Finding(None, note="the system does not conserve energy")
 def _trend(errors: Array, note: str, *, whole: bool) -> Finding:
     if whole and np.abs(errors).max() < 1e-12:
         return Finding(True, 0.0, 1.0, f"at round-off for {note}")
+    if np.abs(errors).max() > 0.5:
+        return Finding(False, math.inf, 1.0, f"runs away: {note}")
     if len(errors) < 10 * _WINDOWS:
         return Finding(None, note=note)
     windows = np.array_split(errors, _WINDOWS)
     means, swing = np.array([x.mean() for x in windows]), np.median([np.ptp(x) for x in windows])
     shift = means[-1] - means[0]
     defect, steady = float(abs(shift) / max(swing, 1e-16)), bool((np.diff(means) * np.sign(shift) > 0).all())
-    if np.abs(errors).max() > 0.5 or (steady and defect > 1 and (means[-1] - means[_WINDOWS // 2]) / shift > 0.1):
+    if steady and defect > 1 and (means[-1] - means[_WINDOWS // 2]) / shift > 0.1:
         return Finding(False, defect, 1.0, f"drifts: {note}")
     if whole and defect <= (0.1 if steady else 1):
         return Finding(True, defect, 1.0, note)

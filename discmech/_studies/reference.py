@@ -108,7 +108,7 @@ class Reference:
                 f"reference must be a run, or a function of t that returns q or (q, v), not {given!r:.60}."
             )
         self.scales = self._scales(self._values)
-        self.floors = {name: max(10 * self._doubts[name], 50 * _EPSILON * self.scales[name]) for name in QUANTITIES}
+        self.floors = {name: max(3 * self._doubts[name], 50 * _EPSILON * self.scales[name]) for name in QUANTITIES}
 
     def errors(self, run: Trajectory) -> dict[str, float]:
         return self.sampling.differences(_samples(run, self.sampling.times), self._values)
