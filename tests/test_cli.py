@@ -68,7 +68,7 @@ def test_converge_and_audit(command, tmp_path):
     assert not status
     assert [round(float(row.split()[2])) for row in out.splitlines() if " order " in row] == [2, 4]
     assert (tmp_path / "table.tex").exists()
-    assert "symplectic      no        no" in command("audit kepler -m rk4")[1]
+    assert "symplectic      -         no" in command("audit kepler -m rk4")[1]
 
 
 def test_compare_leaves_out_what_does_not_apply(command):

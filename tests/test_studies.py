@@ -226,3 +226,63 @@ def test_states_are_drawn_for_any_model(problem):
     state = problem.system.at(problem.q0, problem.v0)
     assert abs(state.constraints).max() < 2e-14
     assert abs(state.constraint_jacobian @ problem.v0).max() < 5e-14 < abs(problem.v0).max()
+
+
+def swing(q0, constant=0.0):
+    return dm.Problem(dm.System(1, lambda q, v: v @ v / 2 + np.cos(q[0]) + constant), q0=[q0], t_end=10)
+
+
+def test_the_audit_is_not_fooled_by_free_flight():
+    ball = dm.Problem(
+        dm.System(1, lambda q, v: v @ v / 2 - 9.81 * q[0] - 1e3 * np.maximum(-q[0], 0) ** 3), q0=[1], t_end=10
+    )
+    rk4, midpoint, verlet = (dm.audit(ball, method, h=1e-3) for method in ("rk4", "del", "verlet"))
+    assert rk4.symplectic.holds is rk4.symmetric.holds is rk4.reversible.holds is midpoint.energy.holds is False
+    assert midpoint.symplectic and midpoint.symmetric and verlet.symplectic
+    assert False not in (midpoint.energy_bounded.holds, verlet.energy_bounded.holds)
+
+
+def test_the_audit_of_a_stepper_from_rest_at_a_short_step():
+    def leapfrog(system, t, q, p, h):
+        p = p + h / 2 * system.at(q, 0 * q).dL_dq
+        return q + h * p, p + h / 2 * system.at(q + h * p, 0 * q).dL_dq
+
+    testing.assert_symplectic(swing(1), Stepper(leapfrog), h=1e-6)
+
+
+@pytest.mark.parametrize("method", ["del", "rk4", "dop853"])
+def test_an_equilibrium_decides_nothing(method):
+    found = dm.audit(swing(2 * np.pi), method, h=0.01)
+    assert found.symplectic.holds is found.energy.holds is found.energy_bounded.holds is None
+    assert "equilibrium" in found.symmetric.note
+
+
+def test_a_constant_in_the_potential_proves_nothing():
+    assert dm.audit(swing(0.01), "del", h=0.01).energy.holds is False
+    for problem in (swing(1e-5), swing(1, constant=1e10)):
+        found = dm.audit(problem, "rk4", h=0.01)
+        assert not found.energy and not found.energy_bounded
+    assert dm.audit(swing(1 + 3200 * np.pi), "energy-momentum", h=0.01).energy.holds is not False
+
+
+def test_an_exact_method_has_every_property():
+    free = dm.Problem(dm.System(1, lambda q, v: v @ v, symmetries={"P": lambda q: [1]}), q0=[0], v0=[1], t_end=1)
+    found = dm.audit(free, "rk4", h=0.01)
+    assert found.symplectic and found.momentum and found.energy
+
+
+def test_a_wall_that_is_met_late_is_not_a_methods_error():
+    system = dm.System(
+        2,
+        lambda q, v: v @ v / 2 - 50 * q[1] ** 2 - 100 * np.maximum(q[0] - 20, 0) ** 4,
+        symmetries={"Px": lambda q: [1, 0]},
+    )
+    problem = dm.Problem(system, q0=[0, 1], v0=[1, 0], t_end=30)
+    assert "momentum" not in dm.compare(problem, "del", h=0.01).errors["del"]
+    assert dm.audit(problem, "del", h=0.01).energy.holds is False
+
+
+def test_a_wrong_reference_is_refused_and_chaos_is_flagged():
+    with pytest.raises(dm.ModelError, match="initial state"):
+        dm.convergence(swing(1), "del", h=STEPS, reference=dm.integrate(swing(1.1), "rk4", h=0.01))
+    assert "no order" in dm.convergence(double_pendulum(), "del", h=STEPS[:3], t_end=200).notes["del"]["q"]

@@ -199,5 +199,10 @@ def main() -> None:
         try:
             app(prog_name="discmech")
         except (ModelError, StepError, OSError, MemoryError) as error:
-            _say("Error", error)
+            _say(
+                "Error",
+                str(error).replace(
+                    "save_every, or pass save_states=False to keep only the diagnostics", "--save-every"
+                ),
+            )
             sys.exit(1)

@@ -9,14 +9,15 @@ import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from .. import models
 from .._errors import ModelError, StepError, unknown
 from .._methods import registry
 from .._model.problem import Problem
 from .._run.driver import integrate
-from .._studies.conservation import states_along
+from .._studies.conservation import at_equilibrium, states_at
 from .._studies.examination import steps_by_error
-from .._studies.inputs import ending
 from .._studies.probe import Probe
 
 CATALOGUE = {name.replace("_", "-"): getattr(models, name) for name in models.__all__}
@@ -60,7 +61,7 @@ def _from_file(path: Path) -> Problem:
     sys.path.insert(0, str(path.parent))  # as when Python runs a script
     try:
         defined = runpy.run_path(str(path))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         kind = "" if isinstance(error, ModelError) else f"{type(error).__name__}: "
         raise ModelError(f"{path}{f', line {lines[-1]}' if lines else ''}: {kind}{error}") from None
@@ -79,15 +80,17 @@ def _round_down(x: float) -> float:
 
 def sensible_step(problem: Problem) -> float:
     """A round step at which `del` errs by about a thousandth of a step, anywhere in the first part of the motion."""
-    span = ending(problem, None) - problem.t0
+    span = problem.t_end - problem.t0
+    if not span or at_equilibrium(problem):
+        return _round_down(abs(span) / 100 or 1.0)
 
     def limit(state: Problem) -> float:
-        ladder = steps_by_error(Probe(state, registry.get("del")), abs(span) * 2.0**-32)
+        ladder = steps_by_error(Probe(state, registry.get("del")), abs(span) * 2.0**-32, abs(span))
         return min(abs(span) / 100, ladder[-1][0] / 2 if ladder else math.inf)
 
     first = limit(problem)
     ahead = problem.t0 + math.copysign(min(abs(span), 3000 * first), span)
-    h = _round_down(min(map(limit, states_along(problem, first / 4, ahead, 6))))
+    h = _round_down(min(map(limit, [problem, *states_at(problem, first / 4, np.linspace(problem.t0, ahead, 7)[1:])])))
     for _ in range(4):
         try:
             integrate(problem, h=h, t_end=ahead, save_every=2**60, save_states=False, progress=False)

@@ -32,7 +32,7 @@ class Audit(Tabulated):
         for name in PROPERTIES:
             finding, declared = getattr(self, name), name in self._method.preserves
             numbers = Number(finding.defect, ".1e"), Number(finding.tolerance, ".0e")
-            rows.append([name, _VERDICTS[declared], _VERDICTS[finding.holds], *numbers, finding.note])
+            rows.append([name, "yes" if declared else "-", _VERDICTS[finding.holds], *numbers, finding.note])
             if declared and finding.holds is False:
                 excuse = ", as it must if the system is not reversible" * (name == "reversible")
                 notes.append(f"The declared property {name} fails here{excuse}.")

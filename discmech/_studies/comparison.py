@@ -15,7 +15,7 @@ from .._errors import ModelError, StepError, unknown
 from .._model.problem import Problem
 from .._run.driver import integrate
 from .._run.trajectory import Trajectory
-from .conservation import Conservation, momenta, states_along
+from .conservation import Conservation, momenta, telling_states
 from .inputs import Methods, chosen, ending
 from .tables import Cell, Number, Table, Tabulated
 
@@ -54,7 +54,7 @@ class Comparison(Tabulated):
                 name,
                 Number(run.h, "g"),
                 Number(run.t[-1], "g"),
-                *(Number(error.max()) for error in self.errors[name].values()),
+                *(Number(error.max() if len(error) > 1 else math.nan) for error in self.errors[name].values()),
                 Number(run.stats.run_seconds, ".3f"),
             ]
             for name, run in self.runs.items()
@@ -113,8 +113,7 @@ def compare(
         if save_every is None
         else _checks.count("save_every", save_every)
     )
-    probed = problem.t0 + math.copysign(min(abs(span), 300 * h), span)
-    conservation = Conservation(list(states_along(problem, h, probed, 3)))
+    conservation = Conservation([problem, *telling_states(problem, h, t_end)])
     runs, failures = {}, {}
     for name, method in named.items():
         try:

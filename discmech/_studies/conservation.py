@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -23,16 +24,48 @@ def momenta(run: Trajectory) -> Array:
     return np.column_stack([np.zeros((len(run.t), 0)), *run.momentum.values()])
 
 
-def states_along(problem: Problem, h: float, t_end: float, count: int) -> Iterator[Problem]:
-    """The problem from its start, and from up to `count` later states that satisfy the constraints."""
-    yield problem
-    for end in np.linspace(problem.t0, t_end, count + 1)[1:]:
+def states_at(problem: Problem, h: float, times: Iterable[float]) -> Iterator[Problem]:
+    """The problem from its state at each of the times, as far as `del` gets. They satisfy the constraints."""
+    for end in times:
         try:
             run = integrate(problem, "del", h=h, t_end=end, save_every=2**60, progress=False)
         except StepError:
             return
         problem = problem._at(run.q[-1], run.v[-1], end, run._checkpoint.carried.get("registers"))
         yield problem
+
+
+def most_steps(problem: Problem) -> int:
+    """A length of run that takes some seconds."""
+    return max(4000, 20_000_000 // problem.q0.size)
+
+
+def telling_states(problem: Problem, h: float, t_end: float) -> list[Problem]:
+    """Where the energy and each momentum change fastest, which may be at a wall that the motion meets only late."""
+    steps = min(abs(t_end - problem.t0) / h, most_steps(problem) / 4)
+    end = problem.t0 + math.copysign(steps * h, t_end - problem.t0)
+    try:
+        run = integrate(
+            problem, "del", h=h, t_end=end, save_every=1 + int(steps // 20_000), save_states=False, progress=False
+        )
+    except StepError as error:
+        run = error.trajectory
+    if len(run.t) < 2:
+        return []
+    rows = np.abs(np.diff(np.column_stack([run.energy, momenta(run)]), axis=0)).argmax(axis=0)
+    return list(states_at(problem, h, run.t[np.unique(1 + rows)]))
+
+
+def at_equilibrium(problem: Problem) -> bool:
+    """Whether it is at rest, with an acceleration that rounding the position could explain."""
+    if problem.v0.any() or Conservation([problem]).timed:
+        return False
+    system, nudge = problem.system, 1e-6 * (np.abs(problem.q0).max() or 1.0)
+    a = system.at(problem.q0, problem.v0, problem.t0).acceleration
+    nearby = problem.q0 + nudge * np.random.default_rng(0).normal(size=problem.q0.shape)
+    with suppress(ModelError):
+        return bool(abs(a).max() <= 1e-6 * abs(system.at(nearby, problem.v0, problem.t0).acceleration - a).max())
+    return not a.any()
 
 
 class Conservation:
@@ -61,9 +94,18 @@ class Conservation:
     def energy_scale(self) -> float:
         """The size of the numbers that the energy is made from."""
         parts = [(piece, recipe) for piece in self._model.lagrangian for recipe in (None, energy)]
-        return (
-            max(sum(float(np.abs(self._values(state, *part)).sum()) for part in parts) for state in self._states) or 1.0
-        )
+
+        def size(state: Problem) -> float:
+            rounding = np.abs(state.q0 * state.system.at(state.q0, state.v0, state.t0).dL_dq).sum()
+            return float(rounding + sum(np.abs(self._values(state, *part)).sum() for part in parts))
+
+        return max(map(size, self._states)) or 1.0
+
+    @cached_property
+    def energy_share(self) -> float:
+        """How much of `energy_scale` is in play. A large constant in the potential hides errors in the rest."""
+        kinetic = (abs(np.vdot(state.v0, state.system.at(state.q0, state.v0, state.t0).p)) for state in self._states)
+        return float(max(kinetic) / self.energy_scale)
 
     @cached_property
     def momentum_scales(self) -> Array:

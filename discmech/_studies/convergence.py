@@ -34,7 +34,9 @@ def _fit(h: Array, errors: Array, floor: float, scale: float) -> tuple[float, st
     x, y = np.log(h[usable][-3:]), np.log(errors[usable][-3:])
     left_out = np.count_nonzero(~usable & np.isfinite(errors))
     remarks = [f"{left_out} at round-off or below the reference's accuracy, left out"] * bool(left_out)
-    if len(x) < 3:
+    if len(x) > 1 and (y[-1] > np.log(scale / 3 or np.inf) or (y[-1] - y[0]) / (x[-1] - x[0]) < 0.5):
+        remarks.append("the errors are not small and falling, so this is no order; try smaller steps or t_end")
+    elif len(x) < 3:
         remarks.append("too few points for an order" if len(x) < 2 else "too few points to tell if it has settled")
     elif np.ptp(slopes := np.diff(y) / np.diff(x)) > max(_SETTLED, _SETTLED_SHARE * slopes[1]):
         remarks.append(f"the slope has not settled ({slopes[0]:.2f}, then {slopes[1]:.2f})")

@@ -25,12 +25,14 @@ from .._methods.method import Method
 from .._model import initial
 from .._model.problem import Problem
 from .._run.driver import integrate
-from .conservation import Conservation, states_along
+from .conservation import Conservation, at_equilibrium, most_steps, states_at, telling_states
 from .inputs import ending
 from .probe import Probe
 
 #: The local error, as a share of the step, at which probing stops.
 _LARGE = 1e-3
+#: The share of the energy in play that one step may change in the long run.
+_JOLT = 1e-4
 _WINDOWS = 8
 
 
@@ -47,10 +49,10 @@ class Finding:
         return self.holds is True
 
 
-def steps_by_error(probe: Probe, h: float) -> list[tuple[float, float]]:
+def steps_by_error(probe: Probe, h: float, longest: float) -> list[tuple[float, float]]:
     """The steps h, 2h, 4h and so on with their local errors, up to the first whose error is large."""
     ladder = []
-    for step, error in probe.local_errors(h, 2.0**40 * h):
+    for step, error in probe.local_errors(h, longest):
         ladder.append((step, error))
         if error > _LARGE:
             break
@@ -64,14 +66,24 @@ class Examination:
         self._t_end, self.method, self.h = ending(problem, t_end), registry.get(method), _checks.positive("h", h)
         self._problem, self._adaptive = problem, isinstance(self.method, Dop853)
         integrate(problem, self.method, h=self.h, t_end=problem.t0 + self.h, save_states=False)
-        self._first = Probe(problem, registry.get("del") if self._adaptive else self.method)
-        self._ladder = steps_by_error(self._first, self.h) or [(self.h, 0.0)]
+        self._longest = 1e4 * max(abs(self._t_end - problem.t0), self.h)
+        self._first = Probe(problem, self.method)
+        self._resting = at_equilibrium(problem)
+
+    def _resolving_step(self, state: Problem) -> float:
+        """The problem's own time scale there: the step at which `del` has a large local error."""
+        ladder = steps_by_error(Probe(state, registry.get("del")), self.h, self._longest)
+        return ladder[-1][0] if ladder else self.h
 
     @cached_property
     def _states(self) -> list[Problem]:
-        """Two later states join the first, which is often special."""
-        step = self._ladder[-1][0]
-        return list(states_along(self._problem, step / 20, self._problem.t0 + 13 * step, 2))
+        """Later states join the first, which is often special."""
+        problem = self._problem
+        if self._resting:
+            return [problem]
+        step = self._resolving_step(problem)
+        near = states_at(problem, step / 4, problem.t0 + step * np.array([7, 17]))
+        return [problem, *near, *telling_states(problem, max(self.h, min(step / 4, 16 * self.h)), self._t_end)]
 
     @cached_property
     def _conservation(self) -> Conservation:
@@ -79,33 +91,43 @@ class Examination:
 
     @cached_property
     def _probes(self) -> list[tuple[Probe, list[tuple[float, float]]]]:
-        later = [Probe(state, self.method) for state in self._states[1:]]
-        lowest = max(self.h, self._ladder[-1][0] / 16)
-        return [(self._first, self._ladder), *((probe, steps_by_error(probe, lowest)) for probe in later)]
+        probes = [self._first, *(Probe(state, self.method) for state in self._states[1:5])]
+        return [(probe, steps_by_error(probe, self.h, self._longest)) for probe in probes]
 
-    def _exact(self, measure: Callable[[Probe, float], float], tolerance: float) -> Finding:
-        """The worst of a measure over the states, at h and at the largest step that works there."""
-        if self._adaptive:
-            return Finding(None, note="an error-controlled method has no fixed step to examine")
+    def _exact(
+        self, measure: Callable[[Probe, float], float], tolerance: float, *, share: float = 1.0, retraces: bool = False
+    ) -> Finding:
+        """The worst of a measure over the states, at h and at the largest step that works there.
+
+        A missing property would show as about `share` times the local error. A very long step can have several
+        solutions, so where the measure `retraces` one, a defect must show at the next two shorter steps as well.
+        """
+        if self._adaptive or self._resting:
+            return _RESTING if self._resting else Finding(None, note="an error-controlled method has no fixed step")
+
+        def telling(step: float, error: float) -> bool:
+            return share * error > 100 * tolerance or (2 * step > self._longest and not error)
+
         results = []
         for probe, ladder in self._probes:
-            # A very long step can have several solutions, so a defect there must show at the next two as well.
-            found = []
+            found: list[tuple[float, float, float]] = []
             for step, error in ladder[::-1]:
+                if found and (not retraces or len(found) == 3 or found[-1][0] <= tolerance or not telling(step, error)):
+                    break
                 with suppress(Failure, ModelError):
                     found.append((measure(probe, step), step, error))
-                if len(found) == 3 or (found and found[-1][0] <= tolerance):
-                    break
             results += found[-1:]
-        with suppress(Failure, ModelError):
-            results.append((measure(self._first, self.h), *self._ladder[0]))
-        if not results or not np.isfinite(results).all():
+        if self._first.compiled:  # differences are too noisy for a short step
+            with suppress(Failure, ModelError):
+                results.append((measure(self._first, self.h), self.h, 1e-300))
+        results = [result for result in results if not math.isnan(result[0])]
+        if not results:
             return Finding(None, note="the steps that it needs could not be taken")
         defect, step, _ = max(results)
         if defect > tolerance:
             return Finding(False, defect, tolerance, f"at h = {step:.3g}")
-        if max(error for _, _, error in results) < 100 * tolerance:
-            return Finding(None, defect, tolerance, "no step has an error that stands out from round-off")
+        if not any(telling(step, error) for _, step, error in results):
+            return Finding(None, defect, tolerance, "no step has an error that would stand out from round-off")
         return Finding(True, defect, tolerance, f"up to h = {max(step for _, step, _ in results):.3g}")
 
     def symplectic(self) -> Finding:
@@ -123,7 +145,7 @@ class Examination:
             rows = probe.rows(h, -h)
             return probe.gap(rows, rows[0], probe.problem.t0, h)
 
-        return self._exact(gap, 1e-11)
+        return self._exact(gap, 1e-11, retraces=True)
 
     def reversible(self) -> Finding:
         def gap(probe: Probe, h: float) -> float:
@@ -132,7 +154,7 @@ class Examination:
 
         if self._conservation.timed:
             return Finding(None, note="the system depends on the time")
-        return self._exact(gap, 1e-11)
+        return self._exact(gap, 1e-11, retraces=True)
 
     def momentum(self) -> Finding:
         def change(probe: Probe, h: float) -> float:
@@ -147,7 +169,9 @@ class Examination:
         def change(probe: Probe, h: float) -> float:
             return float(np.ptp(probe.part(probe.rows(h, h, h), "energy")) / self._conservation.energy_scale)
 
-        return self._exact(change, 1e-13) if self._conservative() else _NOT_CONSERVATIVE
+        if not self._conservative():
+            return _NOT_CONSERVATIVE
+        return self._exact(change, 1e-13, share=self._conservation.energy_share)
 
     def constraints(self) -> Finding:
         def violation(probe: Probe, h: float) -> float:
@@ -163,37 +187,38 @@ class Examination:
 
     def energy_bounded(self) -> Finding:
         """The defect is the shift of the mean energy over a long run, in units of its usual swing."""
-        if not self._conservative():
-            return _NOT_CONSERVATIVE
-        problem = self._problem
-        # Long enough for a drift to show, and short enough not to make one.
-        ladders = [steps_by_error(Probe(state, registry.get("del")), self.h) for state in self._states]
-        h = max(self.h, min((ladder[-1][0] for ladder in ladders if ladder), default=0) / 4)
-        least, most = (20_000, 2e7 / problem.q0.size) if self._first.compiled and not self._adaptive else (4000, 20_000)
-        steps = int(min(max(abs(self._t_end - problem.t0) / h, least), max(most, 4000)))
-        note = f"{steps:,} steps of h = {h:.3g}"
-        try:
-            run = integrate(
-                problem,
-                self.method,
-                h=h,
-                t_end=problem.t0 + steps * h,
-                save_every=1 + steps // 50_000,
-                save_states=False,
-            )
-        except StepError as error:
-            run, note = error.trajectory, f"it failed after {error.trajectory.stats.steps:,} steps of h = {h:.3g}"
-        return _trend(
-            (run.energy - run.energy[0]) / self._conservation.energy_scale, note, whole=run.stats.steps == steps
-        )
+        if self._resting or not self._conservative():
+            return _RESTING if self._resting else _NOT_CONSERVATIVE
+        problem, conservation = self._problem, self._conservation
+        least, most = (20_000, most_steps(problem)) if self._first.compiled else (4000, 20_000)
+        # The step is raised for a drift to show, and lowered again if single steps then jolt the energy.
+        h = max(self.h, min(map(self._resolving_step, self._states)) / 4)
+        while True:
+            steps = int(min(max(abs(self._t_end - problem.t0) / h, least), most))
+            every, note = 1 + steps // 50_000, f"{steps:,} steps of h = {h:.3g}"
+            try:
+                run = integrate(
+                    problem, self.method, h=h, t_end=problem.t0 + steps * h, save_every=every, save_states=False
+                )
+            except StepError as error:
+                run, note = error.trajectory, f"it failed after {error.trajectory.stats.steps:,} of {note}"
+            errors, whole = (run.energy - run.energy[0]) / conservation.energy_scale, run.stats.steps == steps
+            jolt = np.abs(np.diff(errors[:4000])).max(initial=0) / every
+            if h == self.h or (jolt <= _JOLT * conservation.energy_share and len(errors) > 100):
+                break
+            h = max(self.h, h / 4)
+        if np.abs(errors).max() < 1e-12 and whole:
+            if conservation.energy_share < 1e-3:
+                return Finding(None, note="the energy in play is too small beside a constant in it")
+            return Finding(True, 0.0, 1.0, f"at round-off for {note}")
+        return _trend(errors, note, whole=whole)
 
 
 _NOT_CONSERVATIVE = Finding(None, note="the system does not conserve energy")
+_RESTING = Finding(None, note="the problem starts at rest in equilibrium, so nothing moves")
 
 
 def _trend(errors: Array, note: str, *, whole: bool) -> Finding:
-    if whole and np.abs(errors).max() < 1e-12:
-        return Finding(True, 0.0, 1.0, f"at round-off for {note}")
     if np.abs(errors).max() > 0.5:
         return Finding(False, math.inf, 1.0, f"runs away: {note}")
     if len(errors) < 10 * _WINDOWS:

@@ -16,8 +16,9 @@ def error_curves(ax: Axes | None, curves: Mapping[str, tuple[Array, Array]], x_l
     """One curve of errors for each method. Errors of zero and failed runs leave gaps."""
     own = ax is None
     ax = ax or new_axes()[0]
-    for name, (x, errors) in curves.items():
-        ax.plot(x, np.where(errors > 0, errors, np.nan), label=plain(name), **method_style(name))
+    for k, (name, (x, errors)) in enumerate(curves.items()):
+        style = method_style(name) | {"markersize": 4 + 3 / 3**k}  # so that it shows under an equal curve
+        ax.plot(x, np.where(errors > 0, errors, np.nan), label=plain(name), **style)
     if any((errors > 0).any() for _, errors in curves.values()):
         ax.set(xscale="log", yscale="log")
         if np.divide(*ax.get_xlim()[::-1]) < 100:

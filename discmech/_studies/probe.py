@@ -87,16 +87,14 @@ class Probe:
                 return
 
     def tangents(self, h: float, steps: int, seed: int) -> Array:
-        """The derivative of the rows after each of the steps, along a random direction in the constrained phase space.
+        """The derivative of the rows before and after the steps, along a random direction on the constraints.
 
-        For a compiled method it is exact. The direction itself comes from differences, but the first step
-        puts it back on the constraints.
+        For a compiled method it is exact. The direction itself comes from differences, but a short step
+        beforehand puts it back on the constraints.
         """
-        neighbours = list(self._neighbours(h, seed))
+        neighbours, sizes = list(self._neighbours(h, seed)), [h / 16] + [h] * steps
         if not self.compiled:
-            total: Array = np.sum(
-                [weight * self.rows(*[h] * steps, start=start) for start, weight in neighbours], axis=0
-            )
+            total: Array = np.sum([weight * self.rows(*sizes, start=start) for start, weight in neighbours], axis=0)
             return total[1:]
         motion = self._begin(self.problem, h)
         scheme, size = motion.scheme, len(motion.w)
@@ -106,9 +104,10 @@ class Probe:
             for name, values in self._begin(start, h).snapshot().carried.items():
                 scheme.carried[name].of(w[size:])[:] += weight * (values - scheme.carried[name].of(w))
         rows = []
-        for _ in range(steps):
+        for length in sizes:
+            scheme.resize(w, length)
             step(w)
-            scheme.t.of(w)[:] += h
+            scheme.t.of(w)[:] += length
             observe(w)
             rows.append(w[size + motion.outputs.columns])
         return np.array(rows)

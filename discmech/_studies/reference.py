@@ -126,6 +126,10 @@ class Reference:
             raise ModelError("The reference run must be of the same system and parameters, with its states saved.")
         if _rows(run, times).min() < 0:
             raise ModelError(f"The reference run has no saved state at t_end = {self.sampling.t_end:g}.")
+        (row,) = _rows(run, np.array([problem.t0]))
+        for ours, theirs in ((problem.q0, run.q[row]), (problem.v0, run.v[row])) if row >= 0 else ():
+            if np.abs(abs(ours) - abs(theirs)).max() > 1e-6 * np.abs(theirs).max():  # whatever a quaternion's sign
+                raise ModelError(f"The reference run is not in the problem's initial state at t0 = {problem.t0:g}.")
         return _samples(run, times)
 
     def _of_function(self, solution: Callable[[float], Any], largest_step: float) -> None:

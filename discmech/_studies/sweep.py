@@ -20,6 +20,7 @@ class Sweep:
     def __init__(self, problem: Problem, methods: Methods, h: Any, t_end: float | None, given: Given) -> None:
         self.problem, self.t_end, self.methods = problem, ending(problem, t_end), chosen(methods)
         if isinstance(h, Mapping):
+            h = {getattr(key, "name", key): steps for key, steps in h.items()}
             for name in h.keys() - self.methods.keys():
                 raise unknown("method", name, self.methods)
             for name in self.methods.keys() - h.keys():
@@ -49,5 +50,5 @@ class Sweep:
                     self.errors[name][quantity][k] = value
 
     def notes(self) -> list[str]:
-        failures = [f"{name} failed: {text}" for name, texts in self.failures.items() for text in texts.values()]
-        return [f"The reference is {self.reference.description}.", *dict.fromkeys(failures)]
+        failures = [f"{name} failed: {texts[min(texts)]}" for name, texts in self.failures.items()]
+        return [f"The reference is {self.reference.description}.", *failures]

@@ -71,6 +71,7 @@ def assert_order(
     expected = chosen.order if order is None else order
     if expected is None:
         raise ModelError(f"{chosen.name!r} declares no order, so pass order=.")
+    quantities = [quantities] if isinstance(quantities, str) else quantities
     for quantity in set(quantities) - set(QUANTITIES):
         raise unknown("quantity", quantity, QUANTITIES)
     study = convergence(problem, chosen, h=h, reference=reference)
