@@ -158,12 +158,20 @@ def test_a_potential_that_stops_being_finite_is_named(method, every, potential):
     assert all(np.isfinite(getattr(run, name)).all() for name in ARRAYS)
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background inherits an order to ignore Ctrl-C."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 @pytest.mark.parametrize("method", ["del", "dop853"])
-def test_ctrl_c_stops_a_run_that_can_then_be_resumed(method):
+def test_ctrl_c_stops_a_run_that_can_then_be_resumed(method, interruptible):
     dm.integrate(pendulum(), method, h=1e-3)
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt) as caught:
-        dm.integrate(pendulum(t_end=1e9), method, h=1e-3, save_every=10**9)
+        dm.integrate(pendulum(t_end=1e5 if method == "del" else 1e3), method, h=1e-3, save_every=10**9)
     run = caught.value.trajectory
     assert run.t[-1] == run.stats.steps * 1e-3 > 0
     options = {"h": 1e-3, "t_end": run.t[-1] + 0.1, "save_every": 10**9}
