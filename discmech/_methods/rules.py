@@ -103,18 +103,14 @@ def _inertia(weights: Array, B: Array, h: float) -> Array:
     return K
 
 
-def _inconsistent(ratio: str) -> ModelError:
-    return ModelError(
-        "A discrete Lagrangian must approach h L(q, v) for a short step with velocity v, but this one "
-        f"{ratio}. The midpoint rule is h * L((q0 + q1) / 2, (q1 - q0) / h)."
-    )
-
-
 def _require_consistent(discrete: Callable[[float], float], exact: float, scale: float) -> None:
     # The system's time scale is unknown, and a rule may lose digits far below it.
     found = [discrete(h) / h for h in 10.0 ** -np.arange(2, 22, 2)]
     if not any(abs(value - exact) <= 1e-4 * scale for value in found):
-        raise _inconsistent(f"gave {found[2]:.6g} h where L was {exact:.6g}")
+        raise ModelError(
+            "A discrete Lagrangian must approach h L(q, v) for a short step with velocity v, but this one "
+            f"gave {found[2]:.6g} h where L was {exact:.6g}. The midpoint rule is h * L((q0 + q1) / 2, (q1 - q0) / h)."
+        )
 
 
 class Quadrature(Rule):

@@ -35,7 +35,7 @@ def _velocity(g: SX, q: SX, v: SX, t: SX) -> SX:
 
 def _violation(system: System, recipe: Recipe, q: Array, v: Array, t: float) -> tuple[Array, Array]:
     """Each constraint's value, and that value relative to its scale."""
-    parts = [piece.derive(recipe).evaluate(q, v, t, system._shared) for piece in system._model.constraints]
+    parts = [piece.evaluate(q, v, t, system._shared, recipe) for piece in system._model.constraints]
     value, scale, slope = np.concatenate([np.zeros(0), *(part.ravel() for part in parts)]).reshape(-1, 3).T
     # A block that should be zero may hold rounding errors that came from the others.
     scale = scale + 1e-3 * slope * np.abs(q if recipe is _position else v).max()

@@ -71,12 +71,13 @@ class Piece(Memo):
 
         return self.memo(recipe, build)
 
-    def evaluate(self, q: Array, v: Array, t: float, shared: Array) -> Array:
-        """One row of results for each instance. `shared` holds the parameters, then the registers."""
+    def evaluate(self, q: Array, v: Array, t: float, shared: Array, recipe: Recipe | None = None) -> Array:
+        """One row of results, or the recipe's, for each instance. `shared` holds the parameters, then the registers."""
+        function = (self.derive(recipe) if recipe else self).function
         n = len(self.on)
-        parameters, registers = np.split(shared, [self.function.numel_in(3)])
+        parameters, registers = np.split(shared, [function.numel_in(3)])
         own = self.own if self.taps is None else np.hstack([self.own, registers[self.taps]])
-        return evaluate(self.function, q[self.on], v[self.on], np.full(n, t), np.tile(parameters, n), own)
+        return evaluate(function, q[self.on], v[self.on], np.full(n, t), np.tile(parameters, n), own)
 
     def coordinates(self, size: int) -> Indices:
         """For each instance, the index of each of its coordinates in the flat q."""

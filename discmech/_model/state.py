@@ -84,7 +84,7 @@ class State:
             raise ModelError(f"The acceleration is not defined at this state: {failure}.") from None
 
     def _values(self, piece: Piece, recipe: Recipe | None = None) -> Array:
-        return (piece.derive(recipe) if recipe else piece).evaluate(*self._point, self._shared)
+        return piece.evaluate(*self._point, self._shared, recipe)
 
     def _vector(self, pieces: Sequence[Piece], recipe: Recipe | None = None) -> Array:
         total = np.zeros(self._point[0].size)

@@ -63,7 +63,7 @@ class Assembly:
 
     def _values(self, piece: Piece, recipe: Recipe | None = None) -> Array:
         shared = np.concatenate([self._parameters, self.registers])
-        return (piece.derive(recipe) if recipe else piece).evaluate(self.q, self.v, self._t, shared)
+        return piece.evaluate(self.q, self.v, self._t, shared, recipe)
 
     def _stack(self, shares: Iterable[tuple[Piece, Indices]], value: Recipe | None, slope: Recipe) -> tuple[Array, Any]:
         """The pieces' values and their sparse matrix of slopes, with each instance in its given rows."""

@@ -76,7 +76,7 @@ class Conservation:
 
     @staticmethod
     def _values(state: Problem, piece: Piece, recipe: Recipe | None = None) -> Array:
-        return (piece.derive(recipe) if recipe else piece).evaluate(*state._state(), state.t0, state.system._shared)
+        return piece.evaluate(*state._state(), state.t0, state.system._shared, recipe)
 
     @cached_property
     def forced(self) -> bool:
