@@ -1,5 +1,5 @@
-"""The shapes that a `Body` is drawn with."""
+"""The shapes of a `Body`, and of a mechanism's ground."""
 
-from ._multibody.shapes import Box, Capsule, Sphere
+from ._multibody.shapes import Box, Capsule, Plane, Sphere
 
-__all__ = ["Box", "Capsule", "Sphere"]
+__all__ = ["Box", "Capsule", "Plane", "Sphere"]

@@ -51,3 +51,20 @@ def test_joints_and_work_reach_plots_and_csv(run, tmp_path):
     run.to_csv(tmp_path / "run.csv")
     header = (tmp_path / "run.csv").read_text().splitlines()[0].split(",")
     assert {"work.friction", "joint.hinge.velocity", "joint.hinge.reaction[5]", "momentum.angular[2]"} <= set(header)
+
+
+@pytest.mark.parametrize("normal", [(0, 0, 1), (0, 0, -1), (1, -2, 0.5)])
+def test_a_planes_z_axis_is_its_normal(normal):
+    w, x, y, z = dm.shapes.Plane(normal=normal).quaternion
+    axis = [2 * (x * z + w * y), 2 * (y * z - w * x), 1 - 2 * (x * x + y * y)]
+    assert np.allclose(axis, normal / np.linalg.norm(normal), rtol=0, atol=1e-15)
+
+
+def test_the_ground_is_drawn_below_a_falling_body(tmp_path):
+    ball = dm.Body("ball", 1, position=[0, 0, 2], shapes=dm.shapes.Sphere(0.1))
+    fall = dm.integrate(dm.Mechanism([ball], ground=[dm.shapes.Plane()]).problem(t_end=0.5), h=0.1)
+    with Image.open(fall.animate(tmp_path / "fall.gif").path) as film:
+        pixels = np.asarray(film.convert("RGB")).astype(int)
+    floor, body = np.argwhere((abs(pixels - 238) < 4).all(axis=2)), np.argwhere(pixels[..., 2] - pixels[..., 0] > 40)
+    assert len(floor) > 2000
+    assert np.median(floor[:, 0]) > body[:, 0].max() + 200

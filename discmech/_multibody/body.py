@@ -23,7 +23,7 @@ class Body:
 
     `inertia` is three principal moments or a 3x3 matrix, about the centre of mass in body axes. The
     `position` of the centre of mass and both velocities are in world axes. `quaternion` is (w, x, y, z),
-    and is normalised. `shapes` are for drawing.
+    and is normalised. `shapes` are for drawing and for contact.
     """
 
     name: str

@@ -172,6 +172,7 @@ class Lowering:
                 "bodies": parts.ends.tolist(),
                 "anchors": parts.anchors.tolist(),
             },
+            "ground": [shape._notes for shape in parts.ground],
             "work": accounts,
             "gravity": self._gravity.tolist(),
         }

@@ -21,13 +21,15 @@ from .forms import QUATERNIONS
 from .joints import Joint
 from .lowering import Lowering
 from .parts import Parts
+from .shapes import Shape
 
 
 class Mechanism:
     """Rigid bodies with the joints, forces and further constraints between them. A body with no joint is free.
 
     Joints may form loops, and may be redundant. `parameters` are shared by the functions of the forces and
-    constraints, and `problem` can change their values without compiling again.
+    constraints, and `problem` can change their values without compiling again. `ground` holds the shapes that
+    are fixed in the world.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Mechanism:
         *,
         forces: Sequence[Potential | Force] = (),
         constraints: Sequence[Constraint] = (),
+        ground: Sequence[Shape] = (),
         gravity: ArrayLike = (0.0, 0.0, -9.81),
         parameters: Mapping[str, ArrayLike] | None = None,
     ) -> None:
@@ -47,7 +50,8 @@ class Mechanism:
             *_checks.items("forces", forces, (Potential, Force), "dm.forces"),
             *_checks.items("constraints", constraints, Constraint, "dm.constraints"),
         )
-        self._parts = parts = Parts(bodies, _checks.items("joints", joints, Joint, "dm.joints"), elements)
+        joints = _checks.items("joints", joints, Joint, "dm.joints")
+        self._parts = parts = Parts(bodies, joints, elements, _checks.items("ground", ground, Shape, "dm.shapes"))
         shared = checked_parameters(parameters)
         with compiling():
             model = Lowering(parts, QUATERNIONS, _checks.array("gravity", gravity, (3,)), shared).model()

@@ -14,6 +14,7 @@ from . import rotations
 from .body import GROUND, Body
 from .elements import Constraint, Element
 from .joints import Joint
+from .shapes import Shape
 from .topology import Topology
 
 
@@ -52,8 +53,11 @@ def _names(kind: str, given: Sequence[str | None], defaults: Sequence[str]) -> d
 class Parts:
     """Arrays over the bodies have one more row at the end, for the ground."""
 
-    def __init__(self, bodies: Sequence[Body], joints: Sequence[Joint], elements: Sequence[Element]) -> None:
-        self.bodies, self.joints, self.elements = bodies, joints, elements
+    def __init__(
+        self, bodies: Sequence[Body], joints: Sequence[Joint], elements: Sequence[Element], ground: Sequence[Shape] = ()
+    ) -> None:
+        self.bodies, self.joints, self.elements, self.ground = bodies, joints, elements, ground
+        self.shapes: list[Sequence[Shape]] = [*(body.shapes for body in bodies), ground]
         self.body_names = _names("bodies", *[[body.name for body in bodies]] * 2)
         self.joint_names = _names("joints", [j.name for j in joints], [f"{j.parent}-{j.child}" for j in joints])
         kinds = [f"{type(e).__name__} {'-'.join(e.bodies + e.joints)}" for e in elements]

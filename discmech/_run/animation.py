@@ -23,7 +23,7 @@ from .. import _checks
 from .._checks import Array
 from .._errors import ModelError
 from .._multibody import rotations
-from .._multibody.meshes import body_meshes
+from .._multibody.meshes import body_meshes, floor_tiles
 from .files import replacing
 from .part_motions import PartMotions
 
@@ -97,17 +97,19 @@ def _frames(t: Array, q: Array, parts: PartMotions, view: ArrayLike | None) -> I
     centres, turns = q[..., :3], np.moveaxis(rotations.matrix(np.moveaxis(q[..., 3:], -1, 0)), (0, 1), (2, 3))
     pins = centres[:, ends] + np.einsum("fjeik,jek->fjei", turns[:, ends], anchors)
     skeleton = np.concatenate([centres[:, :-1], pins.reshape(len(q), -1, 3)], axis=1)
-    faces, owner = body_meshes(notes["bodies"], np.ptp(skeleton[0], axis=0).max() or 1.0)
+    faces, owner = body_meshes(notes, np.ptp(skeleton[0], axis=0).max() or 1.0)
     camera = _camera(skeleton.reshape(-1, 3), np.array(notes["gravity"]), view)
-    colours = colormaps["tab10"](owner % 10)[:, :3]
+    colours = np.where(owner[:, None] < 0, 0.75, colormaps["tab10"](owner % 10)[:, :3])
 
     def corners(frame: int) -> Array:
         placed: Array = centres[frame, owner, None] + np.einsum("fik,fck->fci", turns[frame, owner], faces)
         return placed @ camera.T
 
-    seen = (np.vstack([corners(k).reshape(-1, 3), skeleton[k] @ camera.T])[:, :2] for k in range(len(q)))
-    bounds = np.array([(points.min(axis=0), points.max(axis=0)) for points in seen])
-    low, high = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
+    seen = (np.vstack([corners(k).reshape(-1, 3), skeleton[k] @ camera.T]) for k in range(len(q)))
+    extremes = np.vstack([points[[*points.argmin(axis=0), *points.argmax(axis=0)]] for points in seen])
+    floors = [floor_tiles(shape, extremes @ camera) @ camera.T for shape in notes["ground"] if shape["kind"] == "plane"]
+    shown = np.vstack([extremes, *(tiles.mean(axis=1) for tiles in floors)])[:, :2]
+    low, high = shown.min(axis=0), shown.max(axis=0)
     half = 0.58 * max((high - low) / [4 / 3, 1]) * np.array([4 / 3, 1])
 
     figure = Figure(figsize=(5.6, 4.2), dpi=100)
@@ -118,7 +120,8 @@ def _frames(t: Array, q: Array, parts: PartMotions, view: ArrayLike | None) -> I
     ax.set_axis_off()
     links = LineCollection([], colors=_INK, linewidths=1.2, zorder=1)
     solids = PolyCollection([], linewidths=0.3, zorder=2)
-    for collection in (links, solids):
+    tiles = [tile[:, :2] for floor in floors for tile in floor]
+    for collection in (PolyCollection(tiles, facecolors="#eeeeee", edgecolors="#bbbbbb", zorder=0), links, solids):
         ax.add_collection(collection)
     (fixed,) = ax.plot([], [], "^", color=_INK, markersize=9)
     (moving,) = ax.plot([], [], "o", color="white", markeredgecolor=_INK, markersize=4 if len(ends) < 50 else 0)
