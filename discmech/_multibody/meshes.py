@@ -80,7 +80,7 @@ def floor_tiles(plane: Mapping[str, Any], points: Array) -> Array:
     axes = rotations.matrix(np.array(plane["quaternion"]))[:, :2]
     feet = (points - plane["position"]) @ axes
     side = np.ptp(points, axis=0).max() / 8
-    x, y = (side * np.arange(np.floor(k.min() / side - 0.5), np.ceil(k.max() / side + 0.5)) for k in feet.T)
+    x, y = (side * np.arange(np.floor(k.min() / side - 1.2), np.ceil(k.max() / side + 1.2)) for k in feet.T)
     corners = np.stack(np.meshgrid(x, y), axis=2).reshape(-1, 1, 2) + side * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     tiles: Array = corners @ axes.T + plane["position"]
     return tiles
