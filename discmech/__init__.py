@@ -3,6 +3,7 @@
 from . import constraints, forces, joints, methods, models, shapes
 from ._errors import ModelError, StepError
 from ._model.problem import Problem
+from ._model.spline import spline
 from ._model.system import System
 from ._model.terms import Term
 from ._multibody.body import Body
@@ -34,5 +35,6 @@ __all__ = [
     "methods",
     "models",
     "shapes",
+    "spline",
     "work_precision",
 ]

@@ -1,8 +1,10 @@
 """The joints of a `Mechanism`."""
 
+from ._multibody.custom import Custom
 from ._multibody.joints import (
     Cylindrical,
     Distance,
+    Free,
     Planar,
     Prismatic,
     Revolute,
@@ -13,8 +15,10 @@ from ._multibody.joints import (
 )
 
 __all__ = [
+    "Custom",
     "Cylindrical",
     "Distance",
+    "Free",
     "Planar",
     "Prismatic",
     "Revolute",

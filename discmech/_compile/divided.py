@@ -35,7 +35,7 @@ def discrete_jacobian(f: SX, x: SX, x0: SX, x1: SX) -> SX:
         moved = [changes[i] for i in node.operands]
         if node.op == ca.OP_INPUT and node.value < len(seeds):
             changes.append(Symbol(seeds[node.value]))
-        elif all(change is None for change in moved):
+        elif all(change is None for change in moved) or graph.holds(node):
             changes.append(None)
         else:
             ends = [(before[i], before[i] if changes[i] is None else after[i]) for i in node.operands]

@@ -14,6 +14,8 @@ from .symbol import SX, Symbol, column
 #: Operations whose result is constant between jumps.
 STEPS = {ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_NOT, ca.OP_AND, ca.OP_OR}
 STEPS |= {ca.OP_SIGN, ca.OP_FLOOR, ca.OP_CEIL}
+#: A product with this is a whole number already, unless the other factor is below 1e-44.
+_HOLD = 2.0**200
 
 
 class Node(NamedTuple):
@@ -45,6 +47,11 @@ class Graph:
                 self.nodes.append(Node(op, value=function.instruction_constant(k)))
             else:
                 self.nodes.append(Node(op, tuple(node_of[slot] for slot in reads)))
+
+    def holds(self, node: Node) -> bool:
+        """Whether the node comes from `held`."""
+        factors = self.nodes[node.operands[0]].operands if node.op == ca.OP_FLOOR else ()
+        return any(self.nodes[i].value == _HOLD for i in factors)
 
     def values(self, inputs: SX) -> list[Symbol]:
         """Every node's expression, with `inputs` in place of the graph's own."""
@@ -87,6 +94,11 @@ def is_finite(x: SX) -> SX:
 def rounded(x: SX) -> SX:
     """`x` itself, hidden from CasADi's algebra, which would turn (a + b) - a into b."""
     return ca.fmax(x, np.finfo(float).min)
+
+
+def held(x: SX) -> SX:
+    """`x` itself, as a constant to derivatives and to divided differences."""
+    return ca.floor(x * _HOLD) * (1 / _HOLD)
 
 
 def round_off(expression: SX) -> SX:

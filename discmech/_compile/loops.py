@@ -1,6 +1,6 @@
-"""The two loops that play every program. They compile once, for all models.
+"""The loops that play every program. They compile once, for all models.
 
-Both live in one file because Numba's cache does not notice an edit to a callee in another.
+All live in one file because Numba's cache does not notice an edit to a callee in another.
 """
 
 from __future__ import annotations
@@ -102,3 +102,17 @@ def march(
                 table[rows, j] = w[columns[j]]
             rows += 1
     return k, rows, 0, 0
+
+
+@_compiled
+def each(code: Indices, w: Array, given: Array, inputs: Indices, found: Array, outputs: Indices) -> None:
+    """Play a program that never stops once for each row of `given`, which fills the slots `inputs`.
+
+    Each row of `outputs` is a slot, and the column of `found` that it goes to.
+    """
+    for row in range(len(given)):
+        for j in range(len(inputs)):
+            w[numba.uint64(inputs[j])] = given[row, j]
+        play(code, w)
+        for j in range(len(outputs)):
+            found[row, numba.uint64(outputs[j, 1])] = w[numba.uint64(outputs[j, 0])]

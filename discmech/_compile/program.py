@@ -12,6 +12,7 @@ from .._checks import Array, Indices
 from . import loops, native
 from .kernel import Kernel
 from .memory import Call, View
+from .routine import Routine
 
 
 @dataclass(eq=False)
@@ -77,7 +78,7 @@ class Root:
     substitute: Program
 
 
-Instruction: TypeAlias = Call | Batch | Clear | Copy | If | While | Stop | Root
+Instruction: TypeAlias = Call | Batch | Routine | Clear | Copy | If | While | Stop | Root
 Program: TypeAlias = "Instruction | Sequence[Program]"
 
 
@@ -158,6 +159,9 @@ class Executable:
                 self._calls([kernel], [len(offsets)], offsets)
             case Batch(kernels, counts, table):
                 self._calls(kernels, counts, table)
+            case Routine():
+                self._tables[id(program)] = (program.table,)
+                self._emit(program.address, program.table.ctypes.data, 1)
             case Clear(target):
                 self._emit(loops.CLEAR, target.start, target.size)
             case Copy(target, source):

@@ -56,6 +56,8 @@ class Piece(Memo):
     anchor: Indices | None = None
     #: Whether a constraint only defines the coordinates, as a quaternion's unit length does.
     intrinsic: bool = False
+    #: For a mechanism's joint equations: the number of each instance's joint.
+    joints: Indices | None = None
 
     @property
     def width(self) -> int:
@@ -70,6 +72,12 @@ class Piece(Memo):
             return replace(self, function=ca.Function("piece", arguments, [ca.densify(ca.vec(result.T))]))
 
         return self.memo(recipe, build)
+
+    def select(self, instances: Indices) -> Piece:
+        """The piece of some of the instances."""
+        arrays = {key: x[instances] for key, x in vars(self).items() if isinstance(x, np.ndarray)}
+        changes: dict[str, Any] = {**arrays, "name": lambda k, *row: self.name(instances[k], *row)}
+        return replace(self, **changes)
 
     def evaluate(self, q: Array, v: Array, t: float, shared: Array, recipe: Recipe | None = None) -> Array:
         """One row of results, or the recipe's, for each instance. `shared` holds the parameters, then the registers."""
@@ -138,6 +146,8 @@ class Model(Memo):
     reports: Mapping[tuple[str, str], Sequence[Report]] = field(default_factory=dict)
     #: What a trajectory needs to make sense of its arrays, as JSON data.
     notes: Mapping[str, Any] = field(default_factory=dict)
+    #: The parts of the mechanism that it was lowered from, for methods that lower them in their own way.
+    source: Any = None
 
     def generators(self, symmetry: str) -> int:
         piece = self.symmetries[symmetry][0]

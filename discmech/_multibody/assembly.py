@@ -247,12 +247,12 @@ class Assembly:
     def _displacement(self, joint: int, x: Array) -> tuple[Array, Array]:
         """How a joint's child moves when its parent stays as assembled. This also winds the joint's angles."""
         parts = self._parts
-        offset, turn, angles = parts.joints[joint]._transform(x)
-        first = 3 * parts.first_angle[joint]
-        self.registers[first : first + 3 * len(angles)] = np.ravel([angles, np.cos(angles), np.sin(angles)], "F")
+        kind = parts.joints[joint]
+        offset, turn = map(np.asarray, kind._pose(kind._configuration(x), parts.constants[joint]))
+        self.registers[slice(*parts.first_register[joint : joint + 2])] = kind._registers(x)
         axes, origin = parts.axes[joint], parts.origins[joint, 0]
         turn = np.hstack([turn[0], axes @ turn[1:]])
-        return turn, origin + axes @ np.asarray(offset) - rotations.matrix(turn) @ origin
+        return turn, origin + axes @ offset - rotations.matrix(turn) @ origin
 
     def _set_velocities(self, velocities: Targets, rates: Array) -> None:
         """Plain joints and floating roots keep the rates that they had, unless they are given others."""

@@ -56,16 +56,18 @@ class BodyFrame(Frame):
 class JointFrames:
     """A joint's coordinates and their rates: numbers if it has one coordinate, and otherwise arrays."""
 
-    def __init__(self, kind: type[Joint], parent: Frame, child: Frame, constant: Any, turns: Any) -> None:
+    def __init__(self, kind: Joint, parent: Frame, child: Frame, constant: Any, registers: Any) -> None:
         self._kind, self._parent, self._child, self._constant = kind, parent, child, constant
-        self._turns = turns.reshape(-1, 3)
+        self._registers = registers
 
     @cached_property
     def _position(self) -> Any:
         # An angle is measured from where it last was, so that it neither wraps nor meets a branch cut.
         angles = [
             last + np.arctan2(sin * last_cos - cos * last_sin, cos * last_cos + sin * last_sin)
-            for (cos, sin), (last, last_cos, last_sin) in zip(self._circles(), self._turns, strict=True)
+            for (cos, sin), (last, last_cos, last_sin) in zip(
+                self._circles(), self._registers.reshape(-1, 3), strict=True
+            )
         ]
         return np.stack(self._kind._coordinates(self._parent, self._child, self._constant, angles))
 
@@ -87,13 +89,16 @@ class JointFrames:
     def _equations(self) -> Any:
         return self._kind._equations(self._parent, self._child, self._constant)
 
+    def _with_child(self, child: Frame) -> JointFrames:
+        return type(self)(self._kind, self._parent, child, self._constant, self._registers)
+
     def _miss(self, target: Any) -> Any:
         return self._kind._miss(self._parent, self._child, self.position, target)
 
-    def _next_turns(self) -> list[Any]:
+    def _next_registers(self) -> list[Any]:
         """Each angle with its cosine and sine, found afresh so that no rounding error builds up."""
         turns = []
-        for (cos, sin), last in zip(self._circles(), self._turns[:, 0], strict=True):
+        for (cos, sin), last in zip(self._circles(), self._registers[::3], strict=True):
             angle = np.arctan2(sin, cos)
             turns.append([angle + 2 * np.pi * np.floor((last - angle) / (2 * np.pi) + 0.5), cos, sin])
         return turns

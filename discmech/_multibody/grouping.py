@@ -49,7 +49,7 @@ def grouped(
         touched = [*use.bodies, *(end for joint in use.joints for end in ends[joint])]
         blocks = list(dict.fromkeys(body for body in touched if body >= 0))
         places = tuple(blocks.index(body) if body >= 0 else -1 for body in touched)
-        kinds = tuple(type(parts.joints[joint]) for joint in use.joints)
+        kinds = tuple(parts.joints[joint]._kind for joint in use.joints)
         shapes = tuple(sorted((name, value.shape) for name, value in use.parameters.items()))
         groups[places, kinds, shapes, id(use.function)].append((use, blocks))
     for key, members in groups.items():
@@ -78,11 +78,11 @@ def _piece(
         "bases": parts.bases[joints],
         "constants": parts.constants[joints],
     }
-    counts = [3 * parts.joints[joint]._angles for joint in use.joints]
+    counts = [int(parts.first_register[joint + 1] - parts.first_register[joint]) for joint in use.joints]
     taps = np.hstack(
         [
             on[:, :0],
-            *(3 * parts.first_angle[j, None] + np.arange(n) for j, n in zip(joints.T, counts, strict=True)),
+            *(parts.first_register[j, None] + np.arange(n) for j, n in zip(joints.T, counts, strict=True)),
         ]
     )
 
@@ -111,7 +111,7 @@ def _piece(
     joint_frames = []
     for k, share in zip(range(len(counts)), np.split(symbols(turns, (-1,)), np.cumsum(counts)), strict=False):
         parent, child = (frames[next(place)]._fixed(data["anchors"][k, end], data["bases"][k, end]) for end in (0, 1))
-        joint_frames.append(JointFrames(type(parts.joints[use.joints[k]]), parent, child, data["constants"][k], share))
+        joint_frames.append(parts.joints[use.joints[k]]._frames(parent, child, data["constants"][k], share))
 
     named |= given_named | {"t": symbols(t, ())}
     wanted = named_arguments(use.function, use.label, ["body"] * len(use.bodies) + ["joint"] * len(counts), named)

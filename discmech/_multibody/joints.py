@@ -1,13 +1,13 @@
 """Joints. Each is a few equations between two frames that coincide as assembled, one on each body.
 
 Apart from the screw's, the equations are at most quadratic in the frames' origins and axes. The
-joint's axis is the frames' z axis.
+joint's axis is the frames' z axis. For joint space, each also gives the pose that its coordinates stand for.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,11 @@ from .. import _checks
 from .._checks import Array
 from .._errors import ModelError
 from . import rotations
-from .frames import Frame
+from .frames import Frame, JointFrames
 
 X, Y, Z = range(3)
+_ORIGIN = (0.0, 0.0, 0.0)
+Pose = tuple[Any, Any]
 
 
 def _dot(p: Frame, i: int, c: Frame, j: int) -> Any:
@@ -46,9 +48,11 @@ class Joint(ABC):
     Points and axes are in world axes, as assembled, where the joint's coordinates are zero.
     """
 
-    #: How many coordinates it has, and how many of them are angles whose turns are counted.
+    #: How many coordinates it has, and which of them are angles whose turns are counted.
     _size = 0
-    _angles = 0
+    _angles: tuple[int, ...] = ()
+    #: Whether its last three coordinates are a rotation vector. Its configuration has the quaternion in their place.
+    _ball = False
 
     def __init__(self, parent: str, child: str, name: str | None) -> None:
         self.parent, self.child = (
@@ -61,6 +65,7 @@ class Joint(ABC):
             raise ModelError(f"The parent and the child {self._of} are both {parent!r}.")
         self._axes = np.eye(3)
         self._at: Array | None = None
+        self.limits: tuple[float, float] | None = None
 
     def _place(self, at: ArrayLike | None, axis: ArrayLike | None = None) -> None:
         if at is not None:
@@ -72,6 +77,18 @@ class Joint(ABC):
         """The origins of its two frames and its constant, given the bodies' centres."""
         at = child if self._at is None else self._at
         return at, at, 0.0
+
+    @property
+    def _kind(self) -> Hashable:
+        """The same for all joints that have the same equations."""
+        return type(self)
+
+    def _frames(self, p: Frame, c: Frame, constant: Any, registers: Any) -> JointFrames:
+        return JointFrames(self, p, c, constant, registers)
+
+    def _registers(self, coordinates: Any) -> list[Any]:
+        """What a run remembers of it at these coordinates."""
+        return [x for k in self._angles for x in (coordinates[k], np.cos(coordinates[k]), np.sin(coordinates[k]))]
 
     @staticmethod
     @abstractmethod
@@ -95,16 +112,21 @@ class Joint(ABC):
         """What is zero where the coordinates are the target."""
         return coordinates - target
 
-    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
-        """At the coordinates x: the child frame's origin and quaternion in the parent frame, and the angles."""
-        return (0, 0, 0), np.array(rotations.IDENTITY), ()
+    def _configuration(self, coordinates: Any) -> Any:
+        if not self._ball:
+            return coordinates
+        return np.hstack([coordinates[:-3], rotations.from_rotation_vector(coordinates[-3:])])
+
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        """In the configuration x: the child frame's origin and quaternion in the parent frame."""
+        return _ORIGIN, rotations.IDENTITY
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} joint from {self.parent!r} to {self.child!r}>"
 
 
-def _about_z(angle: float) -> Array:
-    return np.array([np.cos(angle / 2), 0, 0, np.sin(angle / 2)])
+def _about(axis: int, angle: Any) -> list[Any]:
+    return [np.cos(angle / 2), *(np.sin(angle / 2) if k == axis else 0.0 for k in range(3))]
 
 
 class Spherical(Joint):
@@ -113,7 +135,7 @@ class Spherical(Joint):
     Both are in axes that move with the parent, and are the world's as assembled.
     """
 
-    _size = 3
+    _size, _ball = 3, True
 
     def __init__(self, parent: str, child: str, *, at: ArrayLike, name: str | None = None) -> None:
         super().__init__(parent, child, name)
@@ -137,8 +159,40 @@ class Spherical(Joint):
         wanted = p.rotation @ rotations.matrix(rotations.from_rotation_vector(target))
         return rotations.rotation_vector(wanted.T @ c.rotation)
 
-    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
-        return (0, 0, 0), rotations.from_rotation_vector(x), ()
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        return _ORIGIN, x
+
+
+class Free(Joint):
+    """Holds nothing, and gives the child six coordinates: the displacement of the point `at`, then a ball joint's.
+
+    The point is by default the child's centre of mass. All six are in axes that move with the parent.
+    """
+
+    _size, _ball = 6, True
+
+    def __init__(self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None) -> None:
+        super().__init__(parent, child, name)
+        self._place(at)
+
+    @staticmethod
+    def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
+        return []
+
+    @staticmethod
+    def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
+        return [*_offset(p, c), *Spherical._coordinates(p, c, constant, angles)]
+
+    @staticmethod
+    def _rates(p: Frame, c: Frame, coordinates: Any) -> Any:
+        return np.hstack([p._rate(coordinates[:3]), Spherical._rates(p, c, coordinates[3:])])
+
+    @staticmethod
+    def _miss(p: Frame, c: Frame, coordinates: Any, target: Any) -> Any:
+        return np.hstack([coordinates[:3] - target[:3], Spherical._miss(p, c, coordinates[3:], target[3:])])
+
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        return x[:3], x[3:]
 
 
 class _OnAxis(Joint):
@@ -147,31 +201,48 @@ class _OnAxis(Joint):
         self._place(_checks.array(f"The point `at` {self._of}", at), _checks.array(f"The axis {self._of}", axis))
 
 
+class _Limited(_OnAxis):
+    _size = 1
+
+    def __init__(
+        self,
+        parent: str,
+        child: str,
+        *,
+        at: ArrayLike,
+        axis: ArrayLike,
+        limits: ArrayLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(parent, child, at=at, axis=axis, name=name)
+        if limits is not None:
+            lower, upper = _checks.array(f"The limits {self._of}", limits, (2,), finite=False).tolist()
+            if not lower <= upper:
+                raise ModelError(f"The limits {self._of} must be (lower, upper), but they are ({lower}, {upper}).")
+            self.limits = lower, upper
+
+
 class _Turning(_OnAxis):
-    _angles = 1
+    _angles: tuple[int, ...] = (0,)
 
     @staticmethod
     def _circles(p: Frame, c: Frame) -> list[tuple[Any, Any]]:
         return [_twist(p, c)]
 
 
-class Revolute(_Turning):
-    """A hinge. Its coordinate is the angle about `axis`."""
-
-    _size = 1
+class Revolute(_Limited, _Turning):
+    """A hinge. Its coordinate is the angle about `axis`. Only the method 'sequential-impulse' enforces `limits`."""
 
     @staticmethod
     def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
         return [c.position - p.position, _tilt(p, c)]
 
-    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
-        return (0, 0, 0), _about_z(x[0]), [x[0]]
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        return _ORIGIN, _about(Z, x[0])
 
 
-class Prismatic(_OnAxis):
-    """A slider. Its coordinate is the distance along `axis`."""
-
-    _size = 1
+class Prismatic(_Limited):
+    """A slider. Its coordinate is the distance along `axis`. Only the method 'sequential-impulse' enforces `limits`."""
 
     @staticmethod
     def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
@@ -181,8 +252,8 @@ class Prismatic(_OnAxis):
     def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
         return [_offset(p, c)[Z]]
 
-    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
-        return (0, 0, x[0]), _about_z(0), ()
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        return (0.0, 0.0, x[0]), rotations.IDENTITY
 
 
 class Cylindrical(_Turning):
@@ -198,8 +269,8 @@ class Cylindrical(_Turning):
     def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
         return [*angles, _offset(p, c)[Z]]
 
-    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
-        return (0, 0, x[1]), _about_z(x[0]), [x[0]]
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        return (0.0, 0.0, x[1]), _about(Z, x[0])
 
 
 class Planar(_Turning):
@@ -208,7 +279,7 @@ class Planar(_Turning):
     For the normals z, x and y, the directions x and y are the world's (x, y), (y, z) and (z, x).
     """
 
-    _size = 3
+    _size, _angles = 3, (2,)
 
     @staticmethod
     def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
@@ -218,8 +289,8 @@ class Planar(_Turning):
     def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
         return [*_offset(p, c)[:Z], *angles]
 
-    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
-        return (x[0], x[1], 0), _about_z(x[2]), [x[2]]
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        return (x[0], x[1], 0.0), _about(Z, x[2])
 
 
 class Screw(_OnAxis):
@@ -254,14 +325,14 @@ class Screw(_OnAxis):
     def _coordinates(p: Frame, c: Frame, constant: Any, angles: list[Any]) -> list[Any]:
         return [_offset(p, c)[Z] / constant]
 
-    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
-        return (0, 0, self._lead * x[0]), _about_z(x[0]), ()
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        return (0.0, 0.0, constant * x[0]), _about(Z, x[0])
 
 
 class Universal(Joint):
     """Turns about two perpendicular `axes`: the first is on the parent, and the second on the child."""
 
-    _size = _angles = 2
+    _size, _angles = 2, (0, 1)
 
     def __init__(self, parent: str, child: str, *, at: ArrayLike, axes: ArrayLike, name: str | None = None) -> None:
         super().__init__(parent, child, name)
@@ -281,9 +352,8 @@ class Universal(Joint):
     def _circles(p: Frame, c: Frame) -> list[tuple[Any, Any]]:
         return [(_dot(p, Y, c, Y), _dot(p, Z, c, Y)), (_dot(p, X, c, X), _dot(p, X, c, Z))]
 
-    def _transform(self, x: Array) -> tuple[Sequence[float], Array, Sequence[float]]:
-        first, second = map(rotations.from_rotation_vector, np.eye(3)[:2] * x[:, None])
-        return (0, 0, 0), rotations.product(first, second), x.tolist()
+    def _pose(self, x: Any, constant: Any) -> Pose:
+        return _ORIGIN, rotations.product(np.stack(_about(X, x[0])), np.stack(_about(Y, x[1])))
 
 
 class Weld(Joint):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import casadi as ca
@@ -20,6 +21,7 @@ from .elements import Constraint, Force, Potential
 from .forms import DIRECTORS, QUATERNIONS, Form, to_directors, to_quaternions
 from .frames import Frame
 from .grouping import Traced, grouped
+from .joints import Free, Joint
 from .parts import Parts, Use
 from .rotations import cross
 
@@ -45,8 +47,8 @@ class Lowering:
 
         rigidity = self._each_body(lambda q, v: form.constraints(q[0, 3:]))
         joints = [
-            replace(piece, independent=parts.plain[numbers], anchor=parts.outboard[numbers])
-            for piece, numbers in self._each_joint(lambda joint: joint._equations(), on_constraints=True)
+            replace(piece, independent=parts.plain[numbers], anchor=parts.outboard[numbers], joints=numbers)
+            for piece, numbers in self._each_joint(lambda joint: joint._equations(), _holds, on_constraints=True)
         ]
         potentials, forces, constraints, accounts = self._elements()
         bodies = self._each_body(
@@ -70,18 +72,20 @@ class Lowering:
                 "angular": [self._each_body(angular)],
             },
             coordinate=lambda block, i: f"the {'position' if i < 3 else 'rotation'} of body {names[block]!r}",
-            registers=3 * int(parts.first_angle[-1]),
+            registers=len(parts.registers),
             latches=[
                 piece
                 for piece, _ in self._each_joint(
-                    lambda joint: joint._next_turns(), lambda j: j._angles, on_constraints=True
+                    lambda joint: joint._next_registers(),
+                    lambda j: j._registers(np.zeros(j._size)),
+                    on_constraints=True,
                 )
             ],
             weights=self._weights(),
         )
         if form is DIRECTORS:
             return model
-        return replace(model, twin=self._twin, reports=self._reports(joints), notes=self._notes(accounts))
+        return replace(model, twin=self._twin, reports=self._reports(joints), notes=self._notes(accounts), source=parts)
 
     def _each_body(self, function: Function, **own: Array) -> Piece:
         names, n = list(self._parts.body_names), len(self._parts.bodies)
@@ -147,13 +151,14 @@ class Lowering:
                 for piece, numbers in self._each_joint(function, lambda joint: joint._size)
             ]
 
-        reactions = self._each_joint(lambda joint: [], finish=_reaction)
+        reactions = self._each_joint(lambda joint: [], _holds, finish=_reaction)
+        none = self._each_joint(lambda joint: np.zeros(6), lambda joint: not _holds(joint))
         return {
             ("joints", "position"): coordinates(lambda joint: joint.position),
             ("joints", "velocity"): coordinates(lambda joint: joint.velocity),
             ("joints", "reaction"): [
                 Report(piece, 6 * numbers[:, None] + np.arange(6), times)
-                for (piece, numbers), times in zip(reactions, joints, strict=True)
+                for (piece, numbers), times in [*zip(reactions, joints, strict=True), *zip(none, repeat(None))]
             ],
         }
 
@@ -176,6 +181,10 @@ class Lowering:
             "work": accounts,
             "gravity": self._gravity.tolist(),
         }
+
+
+def _holds(joint: Joint) -> bool:
+    return joint._size < Free._size
 
 
 def _of_positions(traced: Traced, kind: str) -> SX:
@@ -214,5 +223,5 @@ def _reaction(traced: Traced) -> SX:
     shift, turn = symbols(twist, (2, 3))
     child = joint._child
     moved = Frame(child.position + shift, child.rotation + cross(turn, child.rotation), child._spin, child._rate)
-    equations = column(joint._kind._equations(joint._parent, moved, joint._constant))
+    equations = column(joint._with_child(moved)._equations())
     return ca.vec(-ca.substitute(ca.jacobian(equations, twist), twist, ca.SX.zeros(6)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
@@ -55,7 +54,7 @@ class Mechanism:
         shared = checked_parameters(parameters)
         with compiling():
             model = Lowering(parts, QUATERNIONS, _checks.array("gravity", gravity, (3,)), shared).model()
-        self._system = System._of(model, shared, np.tile([0.0, 1.0, 0.0], parts.first_angle[-1]))
+        self._system = System._of(model, shared, parts.registers)
 
     def problem(
         self,

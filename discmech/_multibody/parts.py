@@ -84,9 +84,12 @@ class Parts:
         #: The same in the axes of each of its two bodies, from their centres.
         self.anchors = np.einsum("jeki,jek->jei", self.rotations[self.ends], self.origins - self.centres[self.ends])
         self.bases = np.einsum("jeki,jkl->jeil", self.rotations[self.ends], self.axes)
-        #: Where each joint's coordinates, and its angles, start among those of all joints.
+        #: Where each joint's coordinates, and its registers, start among those of all joints.
         self.first_coordinate = np.cumsum([0, *(joint._size for joint in joints)])
-        self.first_angle = np.cumsum([0, *(joint._angles for joint in joints)])
+        registers = [joint._registers(np.zeros(joint._size)) for joint in joints]
+        self.first_register = np.cumsum([0, *map(len, registers)])
+        #: The joints' registers, as assembled.
+        self.registers = np.concatenate([np.zeros(0), *registers])
 
         self.uses = [self._use(name, number) for name, number in self.element_names.items()]
         self.constraints = [use for use in self.uses if isinstance(elements[use.number], Constraint)]

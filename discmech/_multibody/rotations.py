@@ -56,6 +56,15 @@ def outer_square(R: Any) -> Any:
     return np.vstack([np.hstack([1 + trace, axial]), np.column_stack([axial, rest])])
 
 
+def from_matrix(R: Any) -> Any:
+    """A quaternion of the rotation. It changes sign where another of its components becomes the largest."""
+    K = outer_square(R)
+    best, largest = K[0], K[0, 0]
+    for i in (1, 2, 3):
+        best, largest = np.where(K[i, i] > largest, K[i], best), np.maximum(K[i, i], largest)
+    return best * (0.5 / np.sqrt(largest))
+
+
 def rotation_vector(R: Any) -> Any:
     """The axis times the angle, which is at most π. It is smooth at zero, and finite at π."""
     K = outer_square(R)

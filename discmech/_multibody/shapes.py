@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
@@ -82,5 +81,4 @@ class Plane(Shape):
 
     def __init__(self, *, normal: ArrayLike = (0, 0, 1), position: ArrayLike = (0, 0, 0)) -> None:
         self.normal = rotations.unit("A plane's normal", normal)
-        square = rotations.outer_square(rotations.axes_about(self.normal))
-        super().__init__("plane", [], position, square[np.diag(square).argmax()])
+        super().__init__("plane", [], position, rotations.from_matrix(rotations.axes_about(self.normal)))
