@@ -2,6 +2,8 @@
 
 from . import constraints, forces, joints, methods, models, shapes
 from ._errors import ModelError, StepError
+from ._model.control import Controller
+from ._model.events import Event
 from ._model.problem import Problem
 from ._model.spline import spline
 from ._model.system import System
@@ -17,6 +19,8 @@ from ._studies.work_precision import work_precision
 
 __all__ = [
     "Body",
+    "Controller",
+    "Event",
     "Mechanism",
     "ModelError",
     "Problem",

@@ -43,7 +43,10 @@ class Dop853(Method):
 
 
 class Dop853Scheme(VelocityScheme):
-    """Carries the start of the solver's latest step, so that its steps do not depend on the output times."""
+    """Carries the start of the solver's latest step, so that its steps do not depend on the output times.
+
+    Where the model's forces switch between steps, the solver stops at the end of each.
+    """
 
     def __init__(self, model: Model, tolerances: tuple[float, float]) -> None:
         super().__init__(model)
@@ -71,6 +74,7 @@ class Dop853Scheme(VelocityScheme):
 
         dynamics, n = self.dynamics, self.q.size
         carried = self._solver.of(w)
+        switched = self.layout.model.switched
         causes: list[str] = []
         latest: dict[bytes, tuple[Any, Callable[[float], Array]]] = {}
 
@@ -84,18 +88,22 @@ class Dop853Scheme(VelocityScheme):
                 causes.append(str(failure))
             return np.full(len(y), np.nan)  # which makes the solver try a shorter step
 
-        def take(start: Array, direction: float) -> tuple[Any, Callable[[float], Array]]:
+        def latch(start: Array) -> None:
+            dynamics.q.of(w)[:] = start[2 : 2 + n]
+            self._latch(w)
+
+        def take(start: Array, bound: float) -> tuple[Any, Callable[[float], Array]]:
             # A new solver for each step has no memory but `start`.
-            if start.tobytes() not in latest:
+            if not switched:
+                latch(start)
+            if switched or start.tobytes() not in latest:
                 causes.clear()
-                dynamics.q.of(w)[:] = start[2 : 2 + n]
-                self._latch(w)
                 solver = DOP853(
                     rates,
                     start[0],
                     start[2:].copy(),
-                    direction * np.inf,
-                    first_step=start[1] or None,
+                    bound,
+                    first_step=min(start[1], abs(bound - start[0])) or None,
                     rtol=self.settings[0],
                     atol=self._atol.of(w),
                 )
@@ -111,9 +119,14 @@ class Dop853Scheme(VelocityScheme):
             return latest[start.tobytes()]
 
         def step(t: float, h: float) -> None:
-            start = carried.copy()
+            start, bound = carried.copy(), t + h if switched else h * np.inf
+            if switched:
+                if bound == t:
+                    return
+                start[0], start[1], start[2:] = t, abs(h), w[self._state]
+                latch(start)
             with np.errstate(all="ignore"):
-                solver, interpolant = take(start, np.sign(h))
+                solver, interpolant = take(start, bound)
                 count, mark = 0, solver.t
                 while (t + h - solver.t) * h > 0:
                     count += 1
@@ -124,7 +137,7 @@ class Dop853Scheme(VelocityScheme):
                             )
                         mark = solver.t
                     start = np.concatenate([[solver.t, solver.h_abs], solver.y])
-                    solver, interpolant = take(start, np.sign(h))
+                    solver, interpolant = take(start, bound)
                 y = interpolant(t + h)
             if not np.isfinite(y).all():
                 raise Failure(causes[-1] if causes else "the state is not finite")

@@ -111,6 +111,7 @@ class Composed(Scheme):
             commit += [Copy(kept, drafts[field]) for field, kept in stage.items()]
         self.step = [fetch, stages, keep, commit]
         self.observe = [fetch, enter(-1, 0.0), inner.observe]
+        self.locate = None if inner.locate is None else [fetch, enter(-1, 0.0), inner.locate]
         self._copies = fetch, keep
 
     def guesses(self) -> dict[str, int]:

@@ -21,7 +21,8 @@ class Converted(Scheme):
         self._twin, self._inner = twin, inner
         self.t, self.h, self.iterations = inner.t, inner.h, inner.iterations
         self.native, self.reported_work = inner.dynamics, inner.reported_work
-        self.carried = inner.carried | self.carried
+        # A composition carries the registers in a copy of its own.
+        self.carried = inner.carried | {"redundant": self.dynamics.redundant}
         self.settings = inner.settings
         self.prepare += inner.prepare
         # Following q through every step keeps a quaternion from changing sign between saved times.
@@ -57,6 +58,9 @@ class Converted(Scheme):
     def start_towards(self, w: Array, system: System, q1: Array) -> None:
         initial.require_position(system, "q1", q1, self.t.of(w)[0] + self.h.of(w)[0])
         self._inner.start_towards(w, *self._there(system, q1, q1)[:2])
+
+    def guesses(self) -> dict[str, int]:
+        return self._inner.guesses()
 
     def last_steps(self, remainder: float, h: float) -> list[float]:
         return self._inner.last_steps(remainder, h)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 from .. import _checks
 from .._compile.native import compiling
 from .._errors import unknown
 from .._model.model import Model, Twin
+from .._model.triggers import Trigger
 from .converted import Converted
 from .scheme import Scheme
 
@@ -39,6 +40,10 @@ class Method(ABC):
     @abstractmethod
     def _build(self, model: Model) -> Scheme:
         """The scheme for a model. It must not refer to this object, so that it is freed with it."""
+
+    def _triggers(self, model: Model) -> Sequence[Trigger]:
+        """Events that the method brings, with guards in the model's own coordinates."""
+        return ()
 
     def _scheme(self, model: Model, *, free_spin: bool = False) -> Scheme:
         """`free_spin` says that the model has a motion that neither inertia nor a constraint determines."""

@@ -33,6 +33,8 @@ class Scheme(ABC):
 
     #: Whether `observe` ends by projecting onto the hidden constraints with `dynamics`.
     consistent = False
+    #: A cheaper program than `observe`, if there is one, that puts only the position and the time there.
+    locate: Program | None = None
     #: Numbers that tell this method from another of the same name.
     settings: Sequence[float] = ()
 
@@ -42,7 +44,7 @@ class Scheme(ABC):
         self.dynamics = Dynamics(self.layout)
         #: The equations in the coordinates that the method works in, which give the energy.
         self.native = self.dynamics
-        self.t, self.h = self.memory.field(), self.memory.field()
+        self.t, self.h = self.layout.clock, self.memory.field()
         #: Newton iterations spent in steps.
         self.iterations = self.memory.field()
         self.carried: dict[str, View] = {}

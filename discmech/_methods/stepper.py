@@ -76,6 +76,7 @@ class StepperScheme(Scheme):
             w[self._work] += h / 2 * w[self._powers]
 
         def step(t: float, h: float) -> None:
+            self.t.of(w)[:] = t
             self._latch(w)
             credit(t, h)
             present = system._of(system._model, system.parameters, self.layout.registers.of(w).copy())

@@ -204,3 +204,8 @@ class ShakeScheme(VariationalScheme):
         ahead = ca.if_else(moved.x, self.x.x, self.last_increment())
         central = (self.last_increment() + ahead) / (2 * self.h.x)
         self.observe = [If(moved, self.solve), self.observer(central, keep_slip=moved.x)]
+
+    def resize(self, w: Array, h: float) -> None:
+        if "moved" in self.carried and h != self.h.of(w)[0]:
+            self.carried["moved"].of(w)[:] = 0  # a difference across unequal steps is not central
+        super().resize(w, h)

@@ -66,6 +66,16 @@ def require_velocity(system: System, name: str, q: Array, v: Array, t: float, ad
     _require(system, name, _violation(system, _velocity, q, v, t), "dg/dt", advice)
 
 
+def require_no_worse(
+    system: System, before: tuple[Array, Array], after: tuple[Array, Array], t: float, advice: str
+) -> None:
+    """Check a changed (q, v). Some methods are off the constraints by their own error, and that much may stay."""
+    for recipe, what, symbol in ((_position, "q", "g"), (_velocity, "v", "dg/dt")):
+        allowed = 10 * _violation(system, recipe, *before, t)[1].max(initial=0)
+        value, relative = _violation(system, recipe, *after, t)
+        _require(system, what, (value, relative - allowed), symbol, advice)
+
+
 def project_position(system: System, q: Array, t: float) -> Array:
     """Move q onto the constraints by Gauss-Newton steps, each the shortest in the mass matrix's metric."""
     dynamics, rest = dynamics_of(system._model), np.zeros_like(q)

@@ -49,6 +49,8 @@ class Layout:
         self.memory: Memory = beside.memory if beside else Memory()
         self.shared: View = beside.shared if beside else self.memory.field(1, max(model.shared, 1))
         self.registers: View = beside.registers if beside else self.memory.field(model.registers)
+        #: The time that latches see.
+        self.clock = self.memory.field()
         self._own: dict[Piece, View] = {}
         self.lagrangian, self.constraints, self.forces = (
             [self.bind(piece) for piece in pieces] for pieces in (model.lagrangian, model.constraints, model.forces)
@@ -76,12 +78,13 @@ class Layout:
         return {term: power for term, power in powers.items() if term.piece and term.piece.accounts is not None}
 
     def latch(self, q: View) -> list[Call]:
-        """Bring the registers up to the position q."""
+        """Bring the registers up to the position q, at the time in `clock`."""
         calls = []
         for piece in self.model.latches:
             assert piece.taps is not None
             term = self.bind(piece)
-            calls += self.memory.assign({self.registers[piece.taps]: term.at(term.value, q[term.on].x, None, ca.SX(0))})
+            value = term.at(term.value, q[term.on].x, None, self.clock.x)
+            calls += self.memory.assign({self.registers[piece.taps]: value})
         return calls
 
     def coordinates(self, copies: int = 1) -> View:

@@ -14,6 +14,7 @@ from .._checks import Array, Indices
 from .._compile.graph import evaluate
 from .._compile.native import compiling
 from .._compile.symbol import SX
+from .triggers import Trigger
 
 T = TypeVar("T")
 #: Makes an expression from a piece's value and its symbols q, v and t.
@@ -139,15 +140,37 @@ class Model(Memo):
     #: Each step begins by setting those that a latch taps to the latch's result.
     registers: int = 0
     latches: Sequence[Piece] = ()
+    #: Like latches, but played once, on a problem's initial q, v and t. A latch sees no velocity.
+    primers: Sequence[Piece] = ()
+    #: Whether registers switch the forces between steps, so that no solver may integrate past a step's end.
+    switched: bool = False
+    #: The model's own events, which come before a problem's.
+    triggers: Sequence[Trigger] = ()
+    #: Of a mechanism: traces a function of the named bodies and joints, given what to call it.
+    trace_on_parts: Callable[[Callable[..., Any], Sequence[str], Sequence[str], str], Piece] | None = None
+    #: Of a mechanism: the forces of efforts in its joints, held in the registers from a given one on, and their number.
+    actuators: Callable[[int], tuple[list[Piece], int]] | None = None
     #: Constant values for `Metric.weight` and `Metric.floor`, if the model knows them.
     weights: tuple[Array, Array] | None = None
     twin: Callable[[], Twin] | None = None
     #: More arrays to save with the states, by group and name.
     reports: Mapping[tuple[str, str], Sequence[Report]] = field(default_factory=dict)
+    #: Registers to save at each saved time, likewise.
+    readouts: Mapping[tuple[str, str], Indices] = field(default_factory=dict)
     #: What a trajectory needs to make sense of its arrays, as JSON data.
     notes: Mapping[str, Any] = field(default_factory=dict)
     #: The parts of the mechanism that it was lowered from, for methods that lower them in their own way.
     source: Any = None
+
+    def with_forces(self, forces: Sequence[tuple[Piece, Sequence[str]]]) -> Model:
+        """The model with more forces, and for each instance the name that its work counts towards."""
+        pieces = (*self.lagrangian, *self.constraints, *self.forces)
+        first = sum(len(piece.accounts) for piece in pieces if piece.accounts is not None)
+        added, names = [], list(self.notes.get("work", ()))
+        for piece, owners in forces:
+            added.append(replace(piece, accounts=first + np.arange(len(owners))))
+            first, names = first + len(owners), [*names, *owners]
+        return replace(self, forces=[*self.forces, *added], notes={**self.notes, "work": names})
 
     def generators(self, symmetry: str) -> int:
         piece = self.symmetries[symmetry][0]

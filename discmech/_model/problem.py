@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from .. import _checks
 from .._checks import Array
 from .._errors import ModelError, unknown
 from . import initial
+from .control import Controller
+from .events import Event, triggers
 from .system import System
 from .terms import checked_parameters
 
@@ -26,7 +28,7 @@ class Problem:
 
     Give the velocity `v0` or the momentum `p0`; with neither, the system starts at rest. `parameters`
     replaces values of the system's. Initial data off the constraints are an error, unless `project`
-    moves them on in the mass matrix's metric.
+    moves them on in the mass matrix's metric. `events` and a `controller` act on every run of the problem.
     """
 
     system: System
@@ -34,6 +36,8 @@ class Problem:
     v0: Array
     t0: float
     t_end: float
+    events: tuple[Event, ...]
+    controller: Controller | None
     _arguments: Mapping[str, Any]
 
     def __init__(
@@ -47,11 +51,16 @@ class Problem:
         t_end: float,
         parameters: Mapping[str, ArrayLike] | None = None,
         project: bool = False,
+        events: Sequence[Event] = (),
+        controller: Controller | None = None,
     ) -> None:
         if not isinstance(system, System):
             raise ModelError(f"A problem needs a dm.System, but it was given {system!r:.60}.")
         if v0 is not None and p0 is not None:
             raise ModelError("Give v0 or p0, not both.")
+        if controller is not None and not isinstance(controller, Controller):
+            raise ModelError(f"controller must be a dm.Controller, but it is {controller!r:.60}.")
+        events = _checks.items("events", events, Event, "dm.Event")
         t0, t_end = _checks.number("t0", t0), _checks.number("t_end", t_end)
         q = system._blocks("q0", q0)
         v = np.zeros_like(q) if v0 is None else system._blocks("v0", v0)
@@ -66,8 +75,13 @@ class Problem:
             "t_end": t_end,
             "parameters": checked_parameters(parameters),
             "project": project,
+            "events": events,
+            "controller": controller,
         }
         system = system._with(parameters)
+        triggers(events, system)  # traces them, so that a fault shows here
+        if controller:
+            controller._require_suited(system._model)
         if project and system._model.constraints:
             q = initial.project_position(system, q, t0)
             if p is None:
@@ -78,11 +92,13 @@ class Problem:
         else:
             v = initial.project_momentum(system, q, v, t0, p, exact=not project)
         self.__dict__.update(
-            system=system,
+            system=system._primed(q, v, t0),
             q0=_checks.array("q0", q.reshape(shape)),
             v0=_checks.array("v0", v.reshape(shape)),
             t0=t0,
             t_end=t_end,
+            events=events,
+            controller=controller,
             _arguments=arguments,
         )
 
@@ -112,6 +128,12 @@ class Problem:
         start = {"system": system, "q0": q.reshape(shape), "v0": v.reshape(shape), "t0": t}
         moved.__dict__.update(start, _arguments={**self._arguments, **start, "p0": None, "parameters": {}})
         return moved
+
+    def _left_alone(self) -> Problem:
+        """This problem without its events and its controller."""
+        plain, nothing = copy.copy(self), {"events": (), "controller": None}
+        plain.__dict__.update(nothing, _arguments={**self._arguments, **nothing})
+        return plain
 
     def __repr__(self) -> str:
         return f"<Problem: dim={self.system.dim}, t from {self.t0:g} to {self.t_end:g}>"

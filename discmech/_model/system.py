@@ -106,6 +106,15 @@ class System:
             values[name] = _checks.array(f"The parameter {name}", value, values[name].shape)
         return self._of(self._model, MappingProxyType(values), self._registers)
 
+    def _primed(self, q: Array, v: Array, t: float) -> Self:
+        """This system with the registers that suit a start from that state."""
+        if not self._model.primers:
+            return self
+        registers = self._registers.copy()
+        for piece in self._model.primers:
+            registers[piece.taps] = piece.evaluate(q, v, t, self._shared)
+        return self._of(self._model, self._parameters, registers)
+
     def __repr__(self) -> str:
         constraints = sum(piece.width * len(piece.on) for piece in self._model.constraints)
         return f"<System: dim={self.dim}, {constraints} constraints, parameters {list(self._parameters)}>"

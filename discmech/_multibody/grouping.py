@@ -83,6 +83,7 @@ def _piece(
         [
             on[:, :0],
             *(parts.first_register[j, None] + np.arange(n) for j, n in zip(joints.T, counts, strict=True)),
+            np.array([u.taps for u in uses], dtype=np.int64),
         ]
     )
 
@@ -91,6 +92,7 @@ def _piece(
     given_column, given_named = parameter_symbols(given, leading=1)
     geometry_column, data = parameter_symbols(geometry, leading=1)
     turns = ca.SX.sym("turns", sum(counts))
+    registers = ca.SX.sym("registers", len(use.taps))
 
     def rate(x: Any) -> Any:
         return symbols(ca.jtimes(column(x), q, v), np.shape(x))
@@ -113,7 +115,7 @@ def _piece(
         parent, child = (frames[next(place)]._fixed(data["anchors"][k, end], data["bases"][k, end]) for end in (0, 1))
         joint_frames.append(parts.joints[use.joints[k]]._frames(parent, child, data["constants"][k], share))
 
-    named |= given_named | {"t": symbols(t, ())}
+    named |= given_named | {"t": symbols(t, ())} | ({"_registers": symbols(registers, (-1,))} if use.taps else {})
     wanted = named_arguments(use.function, use.label, ["body"] * len(use.bodies) + ["joint"] * len(counts), named)
     result, _ = trace(use.function, use.label, *body_frames, *joint_frames, **{key: named[key] for key in wanted})
     value = finish(Traced(use, body_frames, joint_frames, result, q, v, t))
@@ -124,7 +126,9 @@ def _piece(
         np.hstack([own_values(x, len(uses)) for x in (given, geometry)]),
     )
     used = _read(value, own)
-    function = ca.Function("piece", [q, v, t, shared_column, ca.vertcat(own[used, :], turns)], [ca.densify(value)])
+    function = ca.Function(
+        "piece", [q, v, t, shared_column, ca.vertcat(own[used, :], turns, registers)], [ca.densify(value)]
+    )
     labels = [u.label for u in uses]
     return Piece(function, on, values[:, used], lambda instance, row=None: labels[instance], taps)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
@@ -82,6 +82,8 @@ class Lowering:
                 )
             ],
             weights=self._weights(),
+            trace_on_parts=self._trace,
+            actuators=self._actuators,
         )
         if form is DIRECTORS:
             return model
@@ -122,6 +124,19 @@ class Lowering:
             constraints,
             [name for name, k in parts.element_names.items() if k in working],
         )
+
+    def _trace(self, function: Function, bodies: Sequence[str], joints: Sequence[str], label: str) -> Piece:
+        use = Use(function, *self._parts.numbers(bodies, joints, label), {}, label, 0)
+        return next(grouped(self._parts, self._form, self._shared, [use]))[0]
+
+    def _actuators(self, first: int) -> tuple[list[Piece], int]:
+        starts = (first + self._parts.first_coordinate).tolist()
+        uses = [
+            Use(_held_effort, (), (k,), {}, f"the controller's effort in {label}", k, range(*starts[k : k + 2]))
+            for k, label in enumerate(self._labels)
+            if self._parts.joints[k]._size
+        ]
+        return [piece for piece, _ in grouped(self._parts, self._form, self._shared, uses, _force)], starts[-1] - first
 
     def _weights(self) -> tuple[Array, Array]:
         """What has no mass or inertia borrows a weight, and the Jacobian gets a floor of it."""
@@ -185,6 +200,10 @@ class Lowering:
 
 def _holds(joint: Joint) -> bool:
     return joint._size < Free._size
+
+
+def _held_effort(joint: Any, _registers: Any) -> Any:
+    return _registers
 
 
 def _of_positions(traced: Traced, kind: str) -> SX:

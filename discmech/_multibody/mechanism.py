@@ -10,6 +10,8 @@ from .. import _checks
 from .._checks import Array
 from .._compile.native import compiling
 from .._errors import ModelError
+from .._model.control import Controller
+from .._model.events import Event
 from .._model.problem import Problem
 from .._model.system import System
 from .._model.terms import checked_parameters
@@ -65,6 +67,8 @@ class Mechanism:
         joint_velocities: Mapping[str, ArrayLike] | None = None,
         parameters: Mapping[str, ArrayLike] | None = None,
         project: bool = False,
+        events: Sequence[Event] = (),
+        controller: Controller | None = None,
     ) -> Problem:
         """The problem that starts as assembled, or with the given joints moved or moving.
 
@@ -79,7 +83,8 @@ class Mechanism:
             project=project,
         )
         system = System._of(system._model, system.parameters, assembly.registers)
-        return Problem(system, q0=assembly.q.ravel(), v0=assembly.v.ravel(), t0=t0, t_end=t_end)
+        q0, v0 = assembly.q.ravel(), assembly.v.ravel()
+        return Problem(system, q0=q0, v0=v0, t0=t0, t_end=t_end, events=events, controller=controller)
 
     def _targets(self, argument: str, given: Mapping[str, ArrayLike] | None) -> dict[int, Array]:
         if given is not None and not isinstance(given, Mapping):

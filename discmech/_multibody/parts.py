@@ -29,6 +29,8 @@ class Use:
     label: str
     #: Its number among the joints, or else among the elements.
     number: int
+    #: Registers, whose values the function gets by the name `_registers`.
+    taps: Sequence[int] = ()
 
 
 def _names(kind: str, given: Sequence[str | None], defaults: Sequence[str]) -> dict[str, int]:
@@ -120,6 +122,15 @@ class Parts:
             raise ModelError(f"In {user}: joint {name!r} is a {type(joint).__name__}, which has no coordinates.")
         return self.joint_names[name]
 
+    def numbers(
+        self, bodies: Sequence[str], joints: Sequence[str], user: str
+    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Those of the bodies and the joints that a function is of."""
+        numbers = tuple(self.body(body, user) for body in bodies), tuple(self.joint(joint, user) for joint in joints)
+        if not joints and max(numbers[0]) < 0:
+            raise ModelError(f"Only the ground is named in {user}, and it does not move.")
+        return numbers
+
     def joint_labels(self) -> list[str]:
         names = list(self.joint_names)
         return [
@@ -131,9 +142,6 @@ class Parts:
     def _use(self, name: str, number: int) -> Use:
         element = self.elements[number]
         label = f"the {'constraint' if isinstance(element, Constraint) else 'force'} {name!r}"
-        bodies = tuple(self.body(body, label) for body in element.bodies)
-        joints = tuple(self.joint(joint, label) for joint in element.joints)
-        if not joints and max(bodies) < 0:
-            raise ModelError(f"Only the ground is named in {label}, and it does not move.")
+        bodies, joints = self.numbers(element.bodies, element.joints, label)
         function, parameters = element._resolve(lambda body: self.centres[self.body(body, label)])
         return Use(function, bodies, joints, parameters, label, number)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._checks import Array
-from .._methods.scheme import Scheme
+from .._model.model import Piece
 from .._model.system import System
 from .grid import Grid
+from .motion import Motion
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Checkpoint:
     """The scheme's `carried` fields at index `step` of the grid, and a `signature` of the system.
 
     The signature is the system's functions at the `probe` (q, then v), and its parameters. Unlike a hash
-    of their code, it does not change with the version of a library. `settings` are the scheme's.
+    of their code, it does not change with the version of a library. `settings` are the scheme's,
+    and `guards` are the events' functions at the probe.
     """
 
     grid: Grid
@@ -27,16 +29,20 @@ class Checkpoint:
     probe: Array
     signature: Array
     settings: Array
+    guards: Array
 
     def is_of(self, system: System) -> bool:
         if self.probe.shape[1:] != (system._model.blocks, system._model.size):
             return False
         return _agree(signature(system, self.probe, self.grid.t0), self.signature)
 
-    def is_by(self, scheme: Scheme) -> bool:
-        shapes = {name: (field.size,) for name, field in scheme.carried.items()}
+    def has_guards(self, system: System, pieces: Sequence[Piece]) -> bool:
+        return _agree(digest(system, pieces, self.probe, self.grid.t0), self.guards)
+
+    def is_by(self, motion: Motion) -> bool:
+        shapes = {name: values.shape for name, values in motion.carried.items()}
         same = shapes == {name: values.shape for name, values in self.carried.items()}
-        return same and _agree(np.array(scheme.settings), self.settings)
+        return same and _agree(np.array(motion.scheme.settings), self.settings)
 
 
 def _agree(a: Array, b: Array) -> bool:
@@ -49,9 +55,14 @@ def probe_near(q: Array, v: Array) -> Array:
     return state + 0.01 * (np.abs(state).max() or 1.0) * np.random.default_rng(0).uniform(0.1, 1.0, state.shape)
 
 
+def digest(system: System, pieces: Sequence[Piece], probe: Array, t0: float) -> Array:
+    """A weighted sum of each piece's values, and one of its own parameters, since a contact may be open there."""
+    values = [piece.evaluate(probe[0], probe[1], t0 + 0.37, system._shared).ravel() for piece in pieces]
+    values += [np.abs(piece.own).ravel() for piece in pieces]
+    return np.array([x @ (2 + np.sin(np.arange(len(x)))) for x in values])
+
+
 def signature(system: System, probe: Array, t0: float) -> Array:
     model = system._model
-    pieces = (*model.lagrangian, *model.constraints, *model.forces)
-    values = [piece.evaluate(probe[0], probe[1], t0 + 0.37, system._shared).ravel() for piece in pieces]
-    sums = [x @ (2 + np.sin(np.arange(len(x)))) for x in values]
+    sums = digest(system, (*model.lagrangian, *model.constraints, *model.forces), probe, t0)
     return np.concatenate([sums, *(system.parameters[name].ravel() for name in sorted(system.parameters))])

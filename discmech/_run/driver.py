@@ -23,6 +23,7 @@ from .._model.system import System
 from .._model.terms import Function
 from .motion import Motion
 from .observers import Observer
+from .passage import Chatter, Halt
 from .progress import progress_bar
 from .starting import begin, go_on
 from .store import Store
@@ -55,8 +56,8 @@ def integrate(
     is an earlier run of the same system, method and `h`, to go on from. `progress` forces the progress
     bar on or off.
 
-    Raises `StepError` if a step cannot be solved. That error, and the `KeyboardInterrupt` of Ctrl-C,
-    hold the run so far as `.trajectory`.
+    Raises `StepError` if a step cannot be solved. That error, the `KeyboardInterrupt` of Ctrl-C,
+    and whatever an event's handler or a controller's law raises, hold the run so far as `.trajectory`.
     """
     started, compiled = time.perf_counter(), native.work.seconds
     if not isinstance(problem, Problem):
@@ -79,34 +80,40 @@ def integrate(
     observers = {name: Observer(name, f, system, q, v, problem.t0) for name, f in (observe or {}).items()}
     ends_apart = t_end != t_start and (remainder != 0 or last % every != 0 or last == motion.k)
     store = Store(motion.outputs, observers, 1 + last // every - motion.k // every + ends_apart, states=save_states)
+    trouble = motion.attend()
     try:
-        ahead = grid.reach(t_start)[1]
-        store.append(np.array([t_start]), motion.row_ahead(ahead) if ahead else motion.row())
+        store.append(np.array([t_start]), motion.row_at(t_start))
     except Failure as failure:
         raise ModelError(f"At the initial state, {failure}.") from None
     scheme.iterations.of(motion.w)[:] = 0
 
-    def result(end: float | None = None) -> Trajectory:
-        arrays = store.arrays()
+    def result(end: float | None = None, stopped_by: str | None = None) -> Trajectory:
+        arrays = store.arrays() | motion.logged()
         if end is not None:
             arrays["", "t"][-1] = end
         seconds = native.work.seconds - compiled
         stats = Stats(
-            steps=motion.k - origin.step + (end is not None and end != t_start and remainder != 0),
+            steps=motion.k - origin.step + (end is not None and end != t_start and grid.reach(end)[1] != 0),
             newton_iterations=int(scheme.iterations.of(motion.w)[0]),
             compile_seconds=seconds,
             run_seconds=time.perf_counter() - started - seconds,
         )
         checkpoint = replace(origin, step=motion.k, carried=motion.snapshot().carried)
-        return Trajectory(chosen.name, arrays, stats, checkpoint, system._model.notes)
+        return Trajectory(chosen.name, arrays, stats, checkpoint, motion.notes() | {"stopped_by": stopped_by})
 
     try:
-        with progress_bar(chosen.name, last - motion.k, progress) as report:
-            _advance(motion, store, last, every, lambda: report(motion.k - origin.step))
-        if ends_apart:
-            store.append(np.array([t_end]), motion.row_ahead(remainder) if remainder else motion.row())
+        if trouble:
+            raise trouble
+        try:
+            with progress_bar(chosen.name, last - motion.k, progress) as report:
+                _advance(motion, store, last, every, lambda: report(motion.k - origin.step))
+            if ends_apart:
+                store.append(np.array([t_end]), motion.row_ahead(remainder) if remainder else motion.row())
+        except Halt as halt:
+            store.conclude(halt.t, motion.row_at(halt.t))
+            return result(halt.t, halt.name)
         return result(t_end)
-    except (Failure, KeyboardInterrupt, ModelError) as stop:
+    except (Exception, KeyboardInterrupt) as stop:
         _keep_present(motion, store, origin.step, every)
         reached = grid.time(motion.k)
         if isinstance(stop, Failure):
@@ -162,5 +169,9 @@ def _complaint(method: Method, system: System, t: float, h: float, failure: Fail
         remedies.append("check that the model is defined where the motion goes")
     elif system._model.constraints:
         remedies.append("check that the constraints can be met there")
-    advice = f" {capital(', or '.join(remedies))}." if remedies and not failure.__cause__ else ""
+    advice = (
+        f" {capital(', or '.join(remedies))}."
+        if remedies and not failure.__cause__ and not isinstance(failure, Chatter)
+        else ""
+    )
     return f"{method.name!r} with h = {h:g} could not go on from t = {t:.9g}: {failure}.{advice}"

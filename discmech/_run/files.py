@@ -18,9 +18,11 @@ from .._checks import Array
 from .._errors import ModelError
 from .checkpoint import Checkpoint
 from .grid import Grid
+from .occurrences import EVENTS
 from .outputs import Key
 
 FORMAT = 1
+_RECOGNITION = ("probe", "signature", "settings", "guards")
 _STATS = {"steps": int, "newton_iterations": int, "compile_seconds": float, "run_seconds": float}
 
 
@@ -71,7 +73,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
     }
     arrays: dict[str, Any] = {member: contents.arrays[key] for key, member in members.items()}
     arrays |= {f"carried_{name}": values for name, values in checkpoint.carried.items()}
-    arrays |= {"probe": checkpoint.probe, "signature": checkpoint.signature, "settings": checkpoint.settings}
+    arrays |= {name: getattr(checkpoint, name) for name in _RECOGNITION}
     with replacing(path, "xb") as file:
         np.savez(file, discmech_format=FORMAT, header=json.dumps(header), **arrays)
 
@@ -103,14 +105,16 @@ def _contents(archive: Any) -> Contents:
 
     header = json.loads(archive["header"].item())
     arrays = {(str(group), str(name)): numbers(member) for group, name, member in header["arrays"]}
-    rows = {len(array) for array in arrays.values()}
+    rows = {len(array) for (group, _), array in arrays.items() if group != EVENTS}
     if len(rows) != 1 or rows == {0} or any(arrays["", name].ndim != 1 for name in ("t", "energy", "constraint_error")):
         raise ValueError("its arrays do not have one row for each time")
+    if len({len(array) for (group, _), array in arrays.items() if group == EVENTS}) > 1:
+        raise ValueError("its events' arrays do not have one row for each occurrence")
     grid, step = Grid(float(header["t0"]), float(header["h"])), int(header["step"])
     if not np.isfinite([grid.t0, grid.h]).all() or not grid.h or not 0 <= step < 2**53:
         raise ValueError("its time grid is impossible")
     carried = {name: numbers(f"carried_{name}") for name in header["carried"]}
-    checkpoint = Checkpoint(grid, step, carried, numbers("probe"), numbers("signature"), numbers("settings"))
+    checkpoint = Checkpoint(grid, step, carried, *map(numbers, _RECOGNITION))
     return Contents(
         str(header["method"]),
         arrays,

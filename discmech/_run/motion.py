@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,17 @@ from .._compile import loops
 from .._compile.program import Executable, Failure
 from .._methods.scheme import Scheme
 from .._model.system import System
+from .._model.triggers import Moment
 from .grid import Grid
-from .outputs import Outputs
+from .outputs import Key, Outputs
 
 #: The most numbers that one call of `advance` returns.
 _TABLE_SIZE = 2**18
+#: The carried fields, beside the work, that outlast a restart from another position and velocity.
+_LASTING = ("registers", "redundant", "atol")
+
+#: The rows that a march filled, what stopped it if anything did, and whether that was the last state's outputs.
+Marched = tuple[int, BaseException | None, bool]
 
 
 @dataclass(frozen=True)
@@ -29,23 +36,70 @@ class Motion:
     """A scheme's state at the index `k` of a grid."""
 
     def __init__(self, scheme: Scheme, outputs: Outputs, system: System, grid: Grid) -> None:
-        self.scheme, self.outputs, self.grid = scheme, outputs, grid
-        prepare, self._step = scheme.cache.memo(Motion, lambda: _link(scheme))
+        self.scheme, self.outputs, self.system, self.grid = scheme, outputs, system, grid
+        self._prepare, self._step = scheme.cache.memo(Motion, lambda: _link(scheme))
+        self._marching = self._step
         self.w = scheme.layout.workspace(system._shared)
+        #: The arrays that are the whole state, by name.
+        self.carried = {name: field.of(self.w) for name, field in scheme.carried.items()}
         self._python_step = scheme.python_step(self.w, system)
         self._table = np.empty((max(1, _TABLE_SIZE // len(outputs.columns)), len(outputs.columns)))
         self._earlier: Snapshot | None = None
         self.restore(Snapshot(0, {}))
-        prepare(self.w)
+        self._prepare(self.w)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.k, {name: field.of(self.w).copy() for name, field in self.scheme.carried.items()})
+        return Snapshot(self.k, {name: values.copy() for name, values in self.carried.items()})
 
     def restore(self, snapshot: Snapshot) -> None:
         self.k: int = snapshot.k
         for name, values in snapshot.carried.items():
-            self.scheme.carried[name].of(self.w)[:] = values
+            self.carried[name][:] = values
         self.scheme.t.of(self.w)[:], self.scheme.h.of(self.w)[:] = self.grid.time(self.k), self.grid.h
+
+    def present(self) -> System:
+        """The system with the registers as they are now."""
+        registers = self.carried.get("registers", self.system._registers)
+        return System._of(self.system._model, self.system.parameters, registers.copy())
+
+    def restart(self, moment: Moment) -> None:
+        """Go on from another state at the present time. The work done so far stays, as it was last observed."""
+        scheme, fresh = self.scheme, self.scheme.layout.workspace(moment.system._shared)
+        lasting = {name: values for name, values in self.carried.items() if name in _LASTING}
+        lasting |= {f"work_{k}": field.of(self.w) for k, field in enumerate(scheme.reported_work.values())}
+        lasting |= {"registers": moment.system._registers} if "registers" in lasting else {}
+        for name, values in lasting.items():
+            scheme.carried[name].of(fresh)[:] = values
+        for w in (self.w, fresh):
+            scheme.t.of(w)[:], scheme.h.of(w)[:] = moment.t, self.grid.h
+        self._prepare(fresh)
+        scheme.start(fresh, moment.system, moment.q, moment.v)
+        for name, field in scheme.carried.items():
+            self.carried[name][:] = lasting.get(name, field.of(fresh))
+
+    def rejoin(self) -> None:
+        """Return to whole steps after a short one, whose higher differences are too rough to guess from."""
+        self.scheme.resize(self.w, self.grid.h)
+        for name, power in self.scheme.guesses().items():
+            self.carried[name] *= power <= 1
+
+    # A motion with events or a controller has more to do in these five.
+
+    def set_out(self) -> None:
+        """Complete a state that the scheme has just started."""
+
+    def resume(self, snapshot: Snapshot) -> None:
+        self.restore(snapshot)
+
+    def attend(self) -> Exception | None:
+        """Do what is due at the present time, and return what that raised."""
+        return None
+
+    def notes(self) -> dict[str, Any]:
+        return dict(self.system._model.notes)
+
+    def logged(self) -> dict[Key, Array]:
+        return {}
 
     def row(self) -> Array:
         """The outputs of the present state, as a table of one row."""
@@ -66,17 +120,26 @@ class Motion:
             self._step(self.w)
         self.scheme.t.of(self.w)[:] = t + h
 
+    def go(self, length: float) -> None:
+        """Cover a whole step or a part of one."""
+        for step in self.scheme.last_steps(length, self.grid.h):
+            self.take(step)
+
+    def row_at(self, t: float) -> Array:
+        """The outputs at the time t, at which an earlier call left the run."""
+        ahead = self.grid.reach(t)[1]
+        return self.row_ahead(ahead) if ahead else self.row()
+
     def row_ahead(self, h: float) -> Array:
         """The outputs a short step further on. The state stays on the grid, so a resumed run does too."""
         before = self.snapshot()
         try:
-            for step in self.scheme.last_steps(h, self.grid.h):
-                self.take(step)
+            self.go(h)
             return self.row()
         finally:
             self.restore(before)
 
-    def advance(self, last: int, every: int) -> tuple[Array, Array, Failure | KeyboardInterrupt | None]:
+    def advance(self, last: int, every: int) -> tuple[Array, Array, BaseException | None]:
         """Step towards the index `last`, as far as the table has room, saving at the multiples of `every`.
 
         Returns the saved times and rows, and what stopped the steps if anything did. A state whose outputs
@@ -84,7 +147,7 @@ class Motion:
         """
         first = self.snapshot()
         last = min(last, (first.k // every + len(self._table)) * every)
-        rows, failure, overshot = self._march(last, every)
+        rows, failure, overshot = self._march(last, every, self._table)
         if self.k > first.k:
             self._earlier = first
         if overshot:
@@ -97,19 +160,23 @@ class Motion:
         if self._earlier and self._earlier.k < self.k:
             last = self.k - 1
             self.restore(self._earlier)
-            self._march(last, last + 1)
+            self._march(last, last + 1, self._table)
 
-    def _march(self, last: int, every: int) -> tuple[int, Failure | KeyboardInterrupt | None, bool]:
+    def _python_march_step(self, t: float, h: float) -> None:
+        assert self._python_step
+        self._python_step(t, h)
+
+    def _march(self, last: int, every: int, table: Array) -> Marched:
         if self._python_step is None:
             play = self.outputs.play
             self.k, rows, stepping, observing = loops.march(
-                self._step.code, play.code, self.w, self.scheme.t.start, (self.grid.t0, self.grid.h),
-                (self.k, last, every), self.outputs.columns, self._table,
+                self._marching.code, play.code, self.w, self.scheme.t.start, (self.grid.t0, self.grid.h),
+                (self.k, last, every), self.outputs.columns, table,
             )  # fmt: skip
             if stepping or observing:
                 return (
                     rows,
-                    (self._step if stepping else play).failure(stepping or observing, self.w),
+                    (self._marching if stepping else play).failure(stepping or observing, self.w),
                     not stepping,
                 )
             return rows, None, False
@@ -117,10 +184,10 @@ class Motion:
         while self.k < last:
             before = self.snapshot()
             try:
-                self._python_step(self.grid.time(self.k), self.grid.h)
+                self._python_march_step(self.grid.time(self.k), self.grid.h)
                 self.restore(Snapshot(self.k + 1, {}))
                 if self.k % every == 0:
-                    self._table[rows] = self.row()
+                    table[rows] = self.row()
                     rows += 1
             except (Failure, KeyboardInterrupt) as failure:
                 self.restore(before)

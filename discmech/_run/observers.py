@@ -42,7 +42,8 @@ class Observer:
 
     def __call__(self, q: Array, v: Array, t: Array) -> Array:
         if self._traced is not None:
-            values = evaluate(self._traced, q, v, t, np.tile(self._system._shared, len(t)), np.zeros(0))
+            parameters = self._system._shared[: self._system._model.shared]
+            values = evaluate(self._traced, q, v, t, np.tile(parameters, len(t)), np.zeros(0))
             return values.reshape(len(t), *self.shape)
         rows = [self._call(*state) for state in zip(q, v, t.tolist(), strict=True)]
         for row in rows:

@@ -75,6 +75,8 @@ class Outputs:
                 ("forces", "work"),
                 {field: term.piece.accounts for term, field in scheme.reported_work.items() if term.piece},
             )
+        for key, registers in model.readouts.items():
+            self._place(key, [layout.registers], registers.shape, registers.ravel())
         for key, reports in model.reports.items() if multipliers else ():
             shares = {}
             for report in reports:

@@ -9,17 +9,34 @@ from .._compile.program import Failure
 from .._errors import ModelError
 from .._methods.method import Method
 from .._model import initial
+from .._model.control import controlled
 from .._model.dynamics import dynamics_of
+from .._model.events import triggers
+from .._model.model import Piece
 from .._model.problem import Problem
-from .checkpoint import Checkpoint, probe_near, signature
+from .._model.triggers import Trigger
+from .checkpoint import Checkpoint, digest, probe_near, signature
+from .eventful import EventfulMotion
 from .grid import Grid
 from .motion import Motion, Snapshot
 from .outputs import Outputs
+from .sampling import steps_in_period
 from .trajectory import Trajectory
 
 
+def _triggers(problem: Problem, method: Method) -> list[Trigger]:
+    return [*method._triggers(problem.system._model), *triggers(problem.events, problem.system)]
+
+
+def _guards(problem: Problem, method: Method) -> list[Piece]:
+    return [trigger.guards for trigger in _triggers(problem, method) if trigger.guards]
+
+
 def _motion(problem: Problem, method: Method, grid: Grid, *, states: bool) -> Motion:
-    system = problem.system
+    system, events = problem.system, _triggers(problem, method)
+    if problem.controller:
+        steps_in_period(problem.controller, abs(grid.h))  # refuses a wrong period before anything compiles
+        system = controlled(system, problem.controller)
     q, v = problem._state()
     model, free_spin = system._model, False
     if method._staged and model.weights and model.weights[1].any():
@@ -33,7 +50,10 @@ def _motion(problem: Problem, method: Method, grid: Grid, *, states: bool) -> Mo
         raise ModelError(f"At the initial state, {failure}.") from None
     options = {"multipliers": states, "redundant": states and redundant}
     outputs = scheme.cache.memo((Outputs, *options.values()), lambda: Outputs(scheme, **options))
-    motion = Motion(scheme, outputs, system, grid)
+    if events or problem.controller:
+        motion: Motion = EventfulMotion(scheme, outputs, system, grid, events, problem.controller)
+    else:
+        motion = Motion(scheme, outputs, system, grid)
     scheme.dynamics.redundant.of(motion.w)[:] = redundant
     return motion
 
@@ -43,12 +63,19 @@ def begin(
 ) -> tuple[Motion, Checkpoint]:
     system, grid = problem.system, Grid(problem.t0, h if t_end >= problem.t0 else -h)
     grid.reach(t_end)  # refuses an impossible grid before anything compiles
+    if q1 is not None and problem.controller:
+        raise ModelError("q1 cannot start a run with a controller, whose first sample needs the initial velocity.")
     motion = _motion(problem, method, grid, states=states)
-    motion.scheme.start(motion.w, system, *problem._state())
+    motion.scheme.start(motion.w, motion.system, *problem._state())
     if q1 is not None:
         motion.scheme.start_towards(motion.w, system, system._blocks("q1", q1))
+    try:
+        motion.set_out()
+    except Failure as failure:
+        raise ModelError(f"At the initial state, {failure}.") from None
     probe, settings = probe_near(*problem._state()), np.array(motion.scheme.settings, dtype=float)
-    return motion, Checkpoint(grid, 0, {}, probe, signature(system, probe, grid.t0), settings)
+    guards = digest(system, _guards(problem, method), probe, grid.t0)
+    return motion, Checkpoint(grid, 0, {}, probe, signature(system, probe, grid.t0), settings, guards)
 
 
 def go_on(
@@ -67,7 +94,13 @@ def go_on(
     if (t_end - run.t[-1]) * checkpoint.grid.h < 0:
         raise ModelError(f"The run to resume has reached t = {run.t[-1]:g}, which is past t_end = {t_end:g}.")
     motion = _motion(problem, method, checkpoint.grid, states=states)
-    if not checkpoint.is_by(motion.scheme):
+    notes, instead = motion.notes(), "To change that, start a new problem from its last q and v."
+    if notes.get("controller") != run._notes.get("controller"):
+        raise ModelError(f"The run to resume had another controller, period or layout of memory. {instead}")
+    same_guards = checkpoint.has_guards(problem.system, _guards(problem, method))
+    if notes.get("events") != run._notes.get("events") or not same_guards:
+        raise ModelError(f"The run to resume had other events. {instead}")
+    if not checkpoint.is_by(motion):
         raise ModelError(f"The run to resume was made by another method with the name {method.name!r}.")
-    motion.restore(Snapshot(checkpoint.step, checkpoint.carried))
+    motion.resume(Snapshot(checkpoint.step, checkpoint.carried))
     return motion, checkpoint

@@ -61,6 +61,11 @@ class Store:
             array[self.filled : self.filled + len(t)] = new[key]
         self.filled += len(t)
 
+    def conclude(self, t: float, row: Array) -> None:
+        """Keep the state at which an event stopped the run, in place of one already kept for that time."""
+        self.filled -= bool(self._arrays["", "t"][self.filled - 1] == t)
+        self.append(np.array([t]), row)
+
     def arrays(self) -> dict[Key, Array]:
         n = self.filled
         return {key: array if n == len(array) else array[:n].copy() for key, array in self._arrays.items()}

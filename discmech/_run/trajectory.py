@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -15,8 +16,10 @@ from .._checks import Array
 from .._errors import unknown
 from . import files
 from .checkpoint import Checkpoint
+from .occurrences import occurrences
 from .outputs import Key
 from .part_motions import BodyMotion, JointMotion, PartMotions
+from .sampling import Control, unpack
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,6 +43,7 @@ class Trajectory:
     `t`, `q`, `v` and `p` are the motion. `multipliers` are λ in the constraint force -Gᵀλ, recomputed
     from the continuous equations. These last four are None after `save_states=False`. `energy`,
     `constraint_error` (the largest |g|), `momentum[name]` and `observed[name]` are the diagnostics.
+    `events[name]` holds an event's occurrences, and `stopped_by` names the one that ended the run, if any did.
     """
 
     def __init__(
@@ -58,14 +62,27 @@ class Trajectory:
         self.p: Array | Any = arrays.get(("", "p"))
         self.multipliers: Array | Any = arrays.get(("", "multipliers"))
         self.momentum, self.observed = self._group("momentum"), self._group("observed")
+        self.events = occurrences(arrays, [event["name"] for event in notes.get("events", ())])
+        self.stopped_by: str | None = notes.get("stopped_by")
 
     def _group(self, group: str) -> dict[str, Array]:
         return {name: array for (owner, name), array in self._arrays.items() if owner == group}
 
     @cached_property
     def work(self) -> dict[str, Array]:
-        """Of a mechanism: the work done so far by each force, and by each element that depends on time."""
-        return {name: self._arrays["forces", "work"][:, k] for k, name in enumerate(self._notes.get("work", ()))}
+        """The work done so far by the controller, and by a mechanism's forces and elements that depend on time."""
+        columns = defaultdict(list)
+        for k, name in enumerate(self._notes.get("work", ())):
+            columns[name].append(k)
+        return {name: self._arrays["forces", "work"][:, shares].sum(axis=1) for name, shares in columns.items()}
+
+    @cached_property
+    def control(self) -> Control | None:
+        """What the controller held from each saved time on, if there was one."""
+        if "controller" not in self._notes:
+            return None
+        memory = unpack(self._arrays["control", "memory"], self._notes["controller"]["memory"])
+        return Control(self._arrays["control", "efforts"], memory)
 
     def body(self, name: str) -> BodyMotion:
         """The motion of one body of a mechanism."""
@@ -97,7 +114,10 @@ class Trajectory:
 
     def _series(self) -> dict[Key, Array]:
         """Every array, under the name that a user knows it by."""
-        series = {key: array for key, array in self._arrays.items() if key[0] not in ("joints", "forces")}
+        series = {key: array for key, array in self._arrays.items() if key[0] in ("", "momentum", "observed")}
+        if self.control:
+            series["control", "efforts"] = self.control.efforts
+            series |= {("memory", name): array for name, array in self.control.memory.items()}
         series |= {("work", name): array for name, array in self.work.items()}
         if ("joints", "position") in self._arrays:
             for name in self._notes["joints"]["names"]:

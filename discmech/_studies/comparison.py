@@ -34,10 +34,13 @@ class Comparison(Tabulated):
     """
 
     def __init__(
-        self, runs: dict[str, Trajectory], failures: dict[str, str], conservation: Conservation, *, constrained: bool
+        self, problem: Problem, runs: dict[str, Trajectory], failures: dict[str, str], conservation: Conservation
     ) -> None:
         self.runs, self.failures = runs, failures
-        kept = ~np.isnan(conservation.momentum_scales) if runs else np.zeros(0, dtype=bool)
+        constrained, handled = problem.system._model.constraints, any(event.handler for event in problem.events)
+        # The equations cannot tell which momenta a handler or a controller leaves alone.
+        judged = runs and not handled and not problem.controller
+        kept = ~np.isnan(conservation.momentum_scales) if judged else np.zeros(0, dtype=bool)
         self.errors: dict[str, dict[str, Array]] = {}
         for name, run in runs.items():
             errors = {"energy": np.abs(run.energy - sum(run.work.values()) - run.energy[0])}
@@ -47,6 +50,7 @@ class Comparison(Tabulated):
         self._quantities = list(next(iter(self.errors.values()), {"energy": None}))
         unbalanced = (conservation.forced or conservation.timed) and not any(run.work for run in runs.values())
         self._notes = ["The system does not conserve energy, so that column is its change, not an error."] * unbalanced
+        self._notes += ["The energy column includes whatever the events' handlers add or take."] * handled
 
     def _table(self) -> Table:
         rows: list[list[Cell]] = [
@@ -122,4 +126,4 @@ def compare(
             runs[name], failures[name] = error.trajectory, str(error)
         except ModelError as error:
             failures[name] = str(error)
-    return Comparison(runs, failures, conservation, constrained=bool(problem.system._model.constraints))
+    return Comparison(problem, runs, failures, conservation)

@@ -26,6 +26,7 @@ def momenta(run: Trajectory) -> Array:
 
 def states_at(problem: Problem, h: float, times: Iterable[float]) -> Iterator[Problem]:
     """The problem from its state at each of the times, as far as `del` gets. They satisfy the constraints."""
+    problem = problem._left_alone()
     for end in times:
         try:
             run = integrate(problem, "del", h=h, t_end=end, save_every=2**60, progress=False)
@@ -42,6 +43,7 @@ def most_steps(problem: Problem) -> int:
 
 def telling_states(problem: Problem, h: float, t_end: float) -> list[Problem]:
     """Where the energy and each momentum change fastest, which may be at a wall that the motion meets only late."""
+    problem = problem._left_alone()
     steps = min(abs(t_end - problem.t0) / h, most_steps(problem) / 4)
     end = problem.t0 + math.copysign(steps * h, t_end - problem.t0)
     try:

@@ -64,6 +64,12 @@ class Examination:
 
     def __init__(self, problem: Problem, method: str | Method, h: float, t_end: float | None = None) -> None:
         self._t_end, self.method, self.h = ending(problem, t_end), registry.get(method), _checks.positive("h", h)
+        if problem.controller or any(event.handler or event.stop for event in problem.events):
+            raise ModelError(
+                "An audit measures single steps, so it cannot honour a controller, or an event that stops a run or "
+                "changes its state. Audit problem.replace(events=(), controller=None)."
+            )
+        problem = problem._left_alone()
         self._problem, self._adaptive = problem, isinstance(self.method, Dop853)
         integrate(problem, self.method, h=self.h, t_end=problem.t0 + self.h, save_states=False)
         self._longest = 1e4 * max(abs(self._t_end - problem.t0), self.h)

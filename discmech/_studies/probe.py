@@ -25,8 +25,8 @@ class Probe:
     """A row is the outputs of one state. Every measurement starts afresh from the problem's initial state."""
 
     def __init__(self, problem: Problem, method: Method) -> None:
-        self.problem, self.method = problem, method
-        self._motion = motion = self._begin(problem, 1.0)
+        self.problem, self.method = problem._left_alone(), method
+        self._motion = motion = self._begin(self.problem, 1.0)
         self.compiled = motion.compiled
         motion.row()
         self._root_weight = np.sqrt(motion.scheme.dynamics.metric.weight.of(motion.w))

@@ -19,6 +19,11 @@ class Sweep:
 
     def __init__(self, problem: Problem, methods: Methods, h: Any, t_end: float | None, given: Given) -> None:
         self.problem, self.t_end, self.methods = problem, ending(problem, t_end), chosen(methods)
+        if any(event.stop for event in problem.events):
+            raise ModelError(
+                "This study compares runs at t_end, so it cannot honour an event that stops them. "
+                "Leave that event out, and give a t_end before it."
+            )
         if isinstance(h, Mapping):
             h = {getattr(key, "name", key): steps for key, steps in h.items()}
             for name in h.keys() - self.methods.keys():

@@ -1,0 +1,56 @@
+"""The log of a run's events."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from .._checks import Array
+from .._model.triggers import Moment
+from .outputs import Key
+
+#: The group of a trajectory's arrays that has a row for each occurrence, not for each saved time.
+EVENTS = "events"
+
+
+@dataclass(frozen=True)
+class Occurrences:
+    """One row for each time that an event occurred: the state then, and the state that its handler left."""
+
+    t: Array
+    q: Array
+    v: Array
+    q_after: Array
+    v_after: Array
+
+    def __len__(self) -> int:
+        return len(self.t)
+
+
+class Log:
+    """Only the first `count[0]` entries stand, so that setting that back undoes the rest."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self.count = shape, np.zeros(1)
+        self._entries: list[tuple[int, float, Array, Array, Array, Array]] = []
+
+    def add(self, number: int, before: Moment, after: Moment) -> None:
+        self._entries[int(self.count[0]) :] = [(number, before.t, before.q, before.v, after.q, after.v)]
+        self.count += 1
+
+    def arrays(self) -> dict[Key, Array]:
+        entries = self._entries[: int(self.count[0])]
+        names, shapes = ["number", *(field.name for field in fields(Occurrences))], [(), (), *[self._shape] * 4]
+        return {
+            (EVENTS, name): np.array([entry[k] for entry in entries], dtype=float).reshape(-1, *shape)
+            for k, (name, shape) in enumerate(zip(names, shapes, strict=True))
+        }
+
+
+def occurrences(arrays: Mapping[Key, Array], names: Sequence[str]) -> dict[str, Occurrences]:
+    return {
+        name: Occurrences(*(arrays[EVENTS, field.name][arrays[EVENTS, "number"] == k] for field in fields(Occurrences)))
+        for k, name in enumerate(names)
+    }
