@@ -36,8 +36,9 @@ class NewtonSystem:
         values, rows, columns = np.hstack(triples)
         self.matrix = sparse.csc_array((values, (rows.astype(np.int32), columns.astype(np.int32))))
         self.matrix.eliminate_zeros()
-        #: How many tiles the factors take, and how many the matrix has.
-        self.stored_tiles, self.tiles = len(jacobian.plan.offsets), len(jacobian.patterns)
+        #: How many tiles the factors take, and how many the matrix has with its whole diagonal.
+        self.stored_tiles = len(jacobian.plan.offsets)
+        self.tiles = len(jacobian.sizes) + sum(i != j for i, j in jacobian.patterns)
 
     def solve(self, vector):
         """By the tree solver."""

@@ -1,21 +1,34 @@
-"""A kernel: straight-line code that reads and writes rows of the workspace, as LLVM IR.
+"""A kernel: straight-line arithmetic on rows of the workspace.
 
-Its machine code is `void f(double *workspace, int32 *offsets, int64 count)`. It runs `count` times,
-and each time takes the next offset of each argument from the table.
+Its operations fix every rounding, down to which products join a sum. So however they are later merged or
+spread over vector lanes, the results keep their bits.
 """
 
 from __future__ import annotations
 
 import hashlib
-import struct
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import casadi as ca
 
 from .graph import Graph, Node
 from .symbol import SX
+
+#: A name, the indices of earlier operations, and a detail: the (argument, entry) of a "load", "put" or "add",
+#: or the exact text of a "constant".
+Operation: TypeAlias = tuple[str, tuple[int, ...], Any]
+STORES = ("put", "add")
+
+_FUNCTIONS = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf pow atan2 hypot fmod"
+#: The operations that call the C library.
+LIBRARY = frozenset(_FUNCTIONS.split())
+_NAMES = {getattr(ca, f"OP_{name.upper()}"): name for name in (*LIBRARY, "sqrt", "fabs", "floor", "ceil", "copysign")}
+_NAMES |= {ca.OP_ADD: "fadd", ca.OP_SUB: "fsub", ca.OP_MUL: "fmul", ca.OP_DIV: "fdiv", ca.OP_NEG: "fneg"}
+# Unlike fmax and fmin, these pass NaN on.
+_NAMES |= {ca.OP_CONSTPOW: "pow", ca.OP_FMAX: "maximum", ca.OP_FMIN: "minimum"}
+_COMPARISONS = {ca.OP_LT: "olt", ca.OP_LE: "ole", ca.OP_EQ: "oeq", ca.OP_NE: "une"}
 
 
 class Slot(NamedTuple):
@@ -30,32 +43,18 @@ class Store(NamedTuple):
     adds: bool
 
 
-_ARITHMETIC = {ca.OP_ADD: "fadd", ca.OP_SUB: "fsub", ca.OP_MUL: "fmul", ca.OP_DIV: "fdiv"}
-_COMPARISONS = {ca.OP_LT: "olt", ca.OP_LE: "ole", ca.OP_EQ: "oeq", ca.OP_NE: "une"}
-_LIBRARY = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf"
-_UNARY = {getattr(ca, f"OP_{name.upper()}"): name for name in _LIBRARY.split()}
-_UNARY |= {getattr(ca, f"OP_{name.upper()}"): f"llvm.{name}.f64" for name in ("sqrt", "fabs", "floor", "ceil")}
-_BINARY = {
-    ca.OP_POW: "pow",
-    ca.OP_CONSTPOW: "pow",
-    ca.OP_ATAN2: "atan2",
-    ca.OP_HYPOT: "hypot",
-    ca.OP_FMOD: "fmod",
-    ca.OP_COPYSIGN: "llvm.copysign.f64",
-    # Unlike fmax and fmin, these pass NaN on.
-    ca.OP_FMAX: "llvm.maximum.f64",
-    ca.OP_FMIN: "llvm.minimum.f64",
-}
+class Code:
+    """Operations, in order, on `arity` arguments. A call runs them once for each row of a table of offsets."""
 
-#: What a module of kernels must declare.
-DECLARATIONS = "\n".join(
-    [f"declare double @{name}(double) nounwind readnone" for name in _UNARY.values()]
-    + [f"declare double @{name}(double, double) nounwind readnone" for name in sorted(set(_BINARY.values()))]
-    + ["declare double @llvm.fmuladd.f64(double, double, double)"]
-)
+    def __init__(self, operations: Sequence[Operation], arity: int) -> None:
+        self.operations, self.arity, self.size = operations, arity, len(operations)
+        #: Whether it runs so seldom that compiling it quickly matters more.
+        self.rare = False
+        #: Kernels that do the same arithmetic share a name, and so their machine code.
+        self.name = "k" + hashlib.blake2b(repr((arity, operations)).encode(), digest_size=16).hexdigest()
 
 
-class Kernel:
+class Kernel(Code):
     """Load `inputs` from the slots `loads`, and put `outputs` where `stores` says.
 
     Arguments with the same `regions` label may overlap, row for row. Every load sees the workspace as
@@ -73,140 +72,120 @@ class Kernel:
         graph = Graph(inputs, outputs)
         self.function = graph.function
         self.loads, self.stores, self.regions = loads, stores, regions
-        self.arity = len(regions)
-        #: Whether it runs so seldom that compiling it quickly matters more.
-        self.rare = False
-        self.size = len(graph.nodes) + len(stores)
-        body = _Writer(graph, loads, stores, regions).body()
-        #: Kernels that do the same arithmetic share a name, and so their machine code.
-        self.name = "k" + hashlib.blake2b(f"{self.arity} {body}".encode(), digest_size=16).hexdigest()
-        self.source = f"""
-define void @{self.name}(ptr %w, ptr %table, i64 %count) nounwind {{
-entry:
-br label %loop
-loop:
-%row = phi ptr [%table, %entry], [%next_row, %loop]
-%left = phi i64 [%count, %entry], [%next_left, %loop]
-{body}
-%next_row = getelementptr i32, ptr %row, i64 {self.arity}
-%next_left = sub i64 %left, 1
-%more = icmp sgt i64 %next_left, 0
-br i1 %more, label %loop, label %done
-done:
-ret void
-}}"""
+        super().__init__(_Selection(graph, loads, stores, regions).operations, len(regions))
 
 
-class _Writer:
-    """Writes the body of a kernel's loop, loading each input late and storing each output early."""
+class Tape:
+    """A list of operations that grows. Arithmetic that is on it already is not repeated."""
+
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+        self._known: dict[Operation, int] = {}
+
+    def access(self, name: str, slot: tuple[int, int], *operands: int) -> int:
+        self.operations.append((name, operands, tuple(slot)))
+        return len(self.operations) - 1
+
+    def compute(self, name: str, *operands: int, detail: str | None = None) -> int:
+        operation = name, operands, detail
+        index = self._known.setdefault(operation, len(self.operations))
+        if index == len(self.operations):
+            self.operations.append(operation)
+        return index
+
+    def constant(self, value: float) -> int:
+        return self.compute("constant", detail=float(value).hex())
+
+    def truth(self, condition: int) -> int:
+        return self.compute("select", condition, self.constant(1), self.constant(0))
+
+    def nonzero(self, x: int) -> int:
+        name, operands, _ = self.operations[x]
+        if name == "select" and operands[1:] == (self.constant(1), self.constant(0)):
+            return operands[0]
+        return self.compute("une", x, self.constant(0))
+
+
+class _Selection(Tape):
+    """The operations of a graph, which load each input late and store each output early."""
 
     def __init__(
         self, graph: Graph, loads: Sequence[Slot], stores: Sequence[Store], regions: Sequence[Hashable]
     ) -> None:
-        self.graph, self.loads, self.stores, self.regions = graph, loads, stores, regions
-        self.lines: list[str] = []
-        self.bases: dict[int, str] = {}
-        self.values: dict[int, str] = {}
-        self.uses = Counter([i for node in graph.nodes for i in node.operands] + graph.outputs)
+        super().__init__()
+        self._nodes, self._loads = graph.nodes, loads
+        self._values: dict[int, int] = {}
+        uses = Counter([i for node in graph.nodes for i in node.operands] + graph.outputs)
+        #: The products that can wait for their one user, to join a multiply-add.
+        self._waiting = {k for k, node in enumerate(graph.nodes) if node.op in (ca.OP_MUL, ca.OP_SQ) and uses[k] == 1}
 
-    def body(self) -> str:
         readers, results = defaultdict(list), defaultdict(list)
-        for k, node in enumerate(self.graph.nodes):
+        for k, node in enumerate(graph.nodes):
             if node.op == ca.OP_INPUT:
-                slot = self.loads[node.value]
-                readers[self.regions[slot.argument], slot.entry].append(k)
-        for k, store in zip(self.graph.outputs, self.stores, strict=True):
+                slot = loads[node.value]
+                readers[regions[slot.argument], slot.entry].append(k)
+        for k, store in zip(graph.outputs, stores, strict=True):
             results[k].append(store)
 
-        for k, node in enumerate(self.graph.nodes):
-            if self.fuses(k):
-                for factor in filter(self.fuses, node.operands):
-                    self.value(factor)
+        for k, node in enumerate(graph.nodes):
+            if k in self._waiting:
+                for factor in node.operands:
+                    if factor in self._waiting:
+                        self._value(factor)
             elif node.operands:
-                self.value(k)
-            for slot, adds in results[k]:
-                value = self.value(k)
-                for reader in readers[self.regions[slot.argument], slot.entry]:
-                    self.value(reader)
-                address = self.address(slot)
-                if adds:
-                    value = self.write(f"fadd double {self.write(f'load double, ptr {address}')}, {value}")
-                self.lines.append(f"store double {value}, ptr {address}")
-        return "\n".join(self.lines)
+                self._value(k)
+            for slot, adds in results.get(k, ()):
+                value = self._value(k)
+                for reader in readers[regions[slot.argument], slot.entry]:
+                    self._value(reader)
+                self.access("add" if adds else "put", slot, value)
 
-    def fuses(self, k: int) -> bool:
-        """Whether node k is a product that can wait for its one user, to join a multiply-add."""
-        return self.graph.nodes[k].op in (ca.OP_MUL, ca.OP_SQ) and self.uses[k] == 1
+    def _value(self, k: int) -> int:
+        if k not in self._values:
+            self._values[k] = self._select(self._nodes[k])
+        return self._values[k]
 
-    def write(self, instruction: str) -> str:
-        name = f"%x{len(self.lines)}"
-        self.lines.append(f"{name} = {instruction}")
-        return name
-
-    def address(self, slot: Slot) -> str:
-        if slot.argument not in self.bases:
-            cell = self.write(f"getelementptr i32, ptr %row, i64 {slot.argument}")
-            offset = self.write(f"sext i32 {self.write(f'load i32, ptr {cell}')} to i64")
-            self.bases[slot.argument] = self.write(f"getelementptr double, ptr %w, i64 {offset}")
-        return self.write(f"getelementptr double, ptr {self.bases[slot.argument]}, i64 {slot.entry}")
-
-    def value(self, k: int) -> str:
-        if k not in self.values:
-            self.values[k] = self.compute(self.graph.nodes[k])
-        return self.values[k]
-
-    def truth(self, condition: str) -> str:
-        return self.write(f"select i1 {self.write(condition)}, double 1.0, double 0.0")
-
-    def nonzero(self, x: str) -> str:
-        return self.write(f"fcmp une double {x}, 0.0")
-
-    def multiply_add(self, node: Node) -> str | None:
+    def _multiply_add(self, node: Node) -> int | None:
         for side in (1, 0):
             product, other = node.operands[side], node.operands[1 - side]
-            if self.fuses(product):
-                factors = self.graph.nodes[product].operands
-                x, y, z = self.value(factors[0]), self.value(factors[-1]), self.value(other)
+            if product in self._waiting:
+                factors = self._nodes[product].operands
+                x, y, z = self._value(factors[0]), self._value(factors[-1]), self._value(other)
                 if node.op == ca.OP_SUB and side == 1:
-                    x = self.write(f"fneg double {x}")
+                    x = self.compute("fneg", x)
                 elif node.op == ca.OP_SUB:
-                    z = self.write(f"fneg double {z}")
-                return self.write(f"call double @llvm.fmuladd.f64(double {x}, double {y}, double {z})")
+                    z = self.compute("fneg", z)
+                return self.compute("fma", x, y, z)
         return None
 
-    def compute(self, node: Node) -> str:
+    def _select(self, node: Node) -> int:
         op = node.op
         if op == ca.OP_CONST:
-            return "0x" + struct.pack(">d", node.value).hex()
+            return self.constant(node.value)
         if op == ca.OP_INPUT:
-            return self.write(f"load double, ptr {self.address(self.loads[node.value])}")
-        if op in (ca.OP_ADD, ca.OP_SUB) and (fused := self.multiply_add(node)):
+            return self.access("load", self._loads[node.value])
+        if op in (ca.OP_ADD, ca.OP_SUB) and (fused := self._multiply_add(node)) is not None:
             return fused
-        x, y = self.value(node.operands[0]), self.value(node.operands[-1])
-        if op in _ARITHMETIC:
-            return self.write(f"{_ARITHMETIC[op]} double {x}, {y}")
+        operands = [self._value(k) for k in node.operands]
+        if op in _NAMES:
+            return self.compute(_NAMES[op], *operands)
+        x, y = operands[0], operands[-1]
         if op in _COMPARISONS:
-            return self.truth(f"fcmp {_COMPARISONS[op]} double {x}, {y}")
-        if op in _UNARY:
-            return self.write(f"call double @{_UNARY[op]}(double {x})")
-        if op in _BINARY:
-            return self.write(f"call double @{_BINARY[op]}(double {x}, double {y})")
+            return self.truth(self.compute(_COMPARISONS[op], x, y))
         match op:
-            case ca.OP_NEG:
-                return self.write(f"fneg double {x}")
             case ca.OP_SQ:
-                return self.write(f"fmul double {x}, {x}")
+                return self.compute("fmul", x, x)
             case ca.OP_TWICE:
-                return self.write(f"fadd double {x}, {x}")
+                return self.compute("fadd", x, x)
             case ca.OP_INV:
-                return self.write(f"fdiv double 1.0, {x}")
+                return self.compute("fdiv", self.constant(1), x)
             case ca.OP_NOT:
-                return self.truth(f"fcmp oeq double {x}, 0.0")
+                return self.truth(self.compute("oeq", x, self.constant(0)))
             case ca.OP_AND | ca.OP_OR:
-                return self.truth(f"{'and' if op == ca.OP_AND else 'or'} i1 {self.nonzero(x)}, {self.nonzero(y)}")
+                return self.truth(self.compute("and" if op == ca.OP_AND else "or", self.nonzero(x), self.nonzero(y)))
             case ca.OP_IF_ELSE_ZERO:
-                return self.write(f"select i1 {self.nonzero(x)}, double {y}, double 0.0")
+                return self.compute("select", self.nonzero(x), y, self.constant(0))
             case ca.OP_SIGN:
-                unit = self.write(f"call double @llvm.copysign.f64(double 1.0, double {x})")
-                return self.write(f"select i1 {self.write(f'fcmp one double {x}, 0.0')}, double {unit}, double {x}")
+                unit = self.compute("copysign", self.constant(1), x)
+                return self.compute("select", self.compute("one", x, self.constant(0)), unit, x)
         raise NotImplementedError(f"CasADi's operation {op} has no machine code here.")

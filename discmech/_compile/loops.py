@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
@@ -16,7 +17,7 @@ from .._checks import Array, Indices
 
 # An instruction is four integers. The first is one of these codes, or else the address of a kernel,
 # which is followed by the address of its offsets and by its count.
-CLEAR, COPY, JUMP, JUMP_UNLESS, STOP_IF = range(5)
+CLEAR, COPY, JUMP, JUMP_UNLESS, JUMP_IF_NONE, STOP_IF = range(6)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -51,6 +52,12 @@ def play(code: Indices, w: Array) -> int:
             _call(op, base, a, b)
         elif op == JUMP_UNLESS:
             if w[a] == 0:
+                k = b
+        elif op == JUMP_IF_NONE:
+            some = False
+            for i in range(code[k - 1, 3]):
+                some |= w[numba.uint64(a + i)] != 0
+            if not some:
                 k = b
         elif op == CLEAR:
             for i in range(b):
@@ -116,3 +123,45 @@ def each(code: Indices, w: Array, given: Array, inputs: Indices, found: Array, o
         play(code, w)
         for j in range(len(outputs)):
             found[row, numba.uint64(outputs[j, 1])] = w[numba.uint64(outputs[j, 0])]
+
+
+@_compiled
+def play_each(code: Indices, columns: Array, statuses: Indices) -> None:
+    """Run a program on each column as a workspace of its own."""
+    w = np.empty(len(columns))
+    for member in range(len(statuses)):
+        for i in range(len(w)):
+            w[i] = columns[i, member]
+        statuses[member] = play(code, w)
+        for i in range(len(w)):
+            columns[i, member] = w[i]
+
+
+@_compiled
+def march_in_lanes(
+    step: Indices,
+    observe: Indices,
+    packs: Array,
+    width: int,
+    clock: int,
+    grid: tuple[float, float],
+    steps: tuple[int, int, int],
+    columns: Indices,
+    table: Array,
+) -> None:
+    """As `march`, for each of the `packs`: a workspace of `width` members. `table` has a page for each member."""
+    t0, h = grid
+    first, last, every = steps
+    for pack in range(len(packs)):
+        w = packs[pack]
+        due, row = (first // every + 1) * every, 0
+        for k in range(first + 1, last + 1):
+            play(step, w)
+            for lane in range(width):
+                w[numba.uint64(clock * width + lane)] = t0 + k * h
+            if k == due:
+                play(observe, w)
+                for lane in range(width):
+                    for j in range(len(columns)):
+                        table[pack * width + lane, row, j] = w[columns[j] * width + lane]
+                due, row = due + every, row + 1

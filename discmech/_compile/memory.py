@@ -62,6 +62,10 @@ class View:
         """A whole field's numbers in the workspace `w`, flat and writable."""
         return w[self.start : self.start + self.size]
 
+    def fill(self, w: Array, values: Array) -> None:
+        """Set a whole field. If `w` has a column for each member of an ensemble, `values` has that last axis too."""
+        self.of(w)[:] = values.reshape(self.size, *w.shape[1:])
+
 
 def slots_of(views: Iterable[View]) -> Indices:
     return np.concatenate([np.zeros(0, dtype=np.int64), *(view.slots.ravel() for view in views)])
@@ -111,20 +115,25 @@ class Memory:
         self._constants.append((field, values))
         return field
 
-    def workspace(self) -> Array:
-        w = np.zeros(self.size)
-        for field, values in self._constants:
-            field.of(w)[:] = values.ravel()
+    def workspace(self, members: tuple[int, ...] = ()) -> Array:
+        """A new workspace, or with `members` = (n,), an array whose n columns are."""
+        constants = list(self._constants)  # before the size, since another thread may be adding fields
+        w = np.zeros((self.size, *members))
+        for field, values in constants:
+            field.of(w).T[:] = values.ravel()
         return w
 
     def evaluator(self, expression: SX) -> Callable[[Array], Array]:
-        """Interprets the expression on a workspace, with one row for each instance of the views in it."""
+        """Interprets the expression on a workspace, with one row for each instance of the views in it.
+
+        Given the workspaces of many members, the rows of each follow those of the last.
+        """
         with compiling():
             inputs = free_symbols(expression)
             function = ca.Function("f", [inputs], [ca.densify(ca.vec(expression))])
             slots = [view.slots[:, i] for view, i in (self.symbols[x.element_hash()] for x in inputs.elements())]
         index = np.stack(np.broadcast_arrays(*slots), axis=1) if slots else np.zeros((1, 0), dtype=np.int64)
-        return lambda w: evaluate(function, w[index])
+        return lambda w: evaluate(function, np.concatenate(w.reshape(len(w), -1).T[:, index]))
 
     def assign(
         self,

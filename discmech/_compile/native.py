@@ -12,7 +12,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from .kernel import DECLARATIONS, Kernel
+from . import emit
+from .abreast import Abreast, AbreastWriter
+from .kernel import Code
 
 #: How many libraries stay compiled after the last model that uses them has gone.
 _KEPT = 64
@@ -31,7 +33,7 @@ class _Work(threading.local):
 work = _Work()
 _lock = threading.RLock()
 _recent: OrderedDict[Library, None] = OrderedDict()
-_compiled: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
+_compiled: weakref.WeakValueDictionary[tuple[str, int], Library] = weakref.WeakValueDictionary()
 
 
 @contextmanager
@@ -51,11 +53,12 @@ def compiling() -> Iterator[None]:
 class Library:
     """The machine code of some kernels, in an LLVM context that is freed with this object."""
 
-    def __init__(self, kernels: Sequence[Kernel], *, optimise: bool) -> None:
+    def __init__(self, kernels: Sequence[Code], width: int, *, optimise: bool) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         context = llvm.create_context()
-        module = llvm.parse_assembly(DECLARATIONS + "".join(k.source for k in kernels), context)
+        writers = {k.name: AbreastWriter(k) if isinstance(k, Abreast) else emit.Writer(k, width) for k in kernels}
+        module = llvm.parse_assembly(emit.module(writers.values()), context)
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             cpu=llvm.get_host_cpu_name(),
             features=llvm.get_host_cpu_features().flatten(),
@@ -65,7 +68,7 @@ class Library:
         engine = llvm.create_mcjit_compiler(module, machine)
         weakref.finalize(self, _close, engine, context).atexit = False
         engine.finalize_object()
-        self.addresses: dict[str, int] = {k.name: engine.get_function_address(k.name) for k in kernels}
+        self.addresses: dict[str, int] = {name: engine.get_function_address(x.name) for name, x in writers.items()}
 
 
 def _close(engine: Any, context: Any) -> None:
@@ -73,23 +76,23 @@ def _close(engine: Any, context: Any) -> None:
     context.close()
 
 
-def _optimised(kernel: Kernel) -> bool:
+def _optimised(kernel: Code) -> bool:
     return kernel.size <= _OPTIMISED_SIZE and not kernel.rare
 
 
-def load(kernels: Iterable[Kernel]) -> dict[str, Library]:
+def load(kernels: Iterable[Code], width: int) -> dict[str, Library]:
     """The library that holds each kernel, by the kernel's name. Only new kernels are compiled."""
     with compiling():
         wanted = {kernel.name: kernel for kernel in kernels}
-        found = {name: library for name in wanted if (library := _compiled.get(name))}
+        found = {name: library for name in wanted if (library := _compiled.get((name, width)))}
         for optimise in (True, False):
             new = [k for k in wanted.values() if k.name not in found and _optimised(k) == optimise]
             if new:
-                library = Library(new, optimise=optimise)
+                library = Library(new, width, optimise=optimise)
                 found |= dict.fromkeys(library.addresses, library)
                 work.kernels += len(new)
-        _compiled.update(found)
-        for library in found.values():
+        for name, library in found.items():
+            _compiled[name, width] = library
             _recent[library] = None
             _recent.move_to_end(library)
         while len(_recent) > _KEPT:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._checks import Array, Indices
 from . import loops, native
-from .kernel import Kernel
+from .kernel import Code
 from .memory import Call, View
 from .routine import Routine
 
@@ -19,17 +19,24 @@ from .routine import Routine
 class Batch:
     """Many calls of few kernels, stored compactly."""
 
-    kernels: list[Kernel] = field(default_factory=list)
+    kernels: list[Code] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
 
-    def append(self, kernel: Kernel, offsets: Sequence[int]) -> None:
+    def append(self, kernel: Code, offsets: Sequence[int], count: int = 1) -> None:
         if self.kernels and self.kernels[-1] is kernel:
-            self.counts[-1] += 1
+            self.counts[-1] += count
         else:
             self.kernels.append(kernel)
-            self.counts.append(1)
+            self.counts.append(count)
         self.offsets.extend(offsets)
+
+    def instances(self) -> Iterator[tuple[Code, list[int]]]:
+        first = 0
+        for kernel, count in zip(self.kernels, self.counts, strict=True):
+            for _ in range(count):
+                yield kernel, self.offsets[first : first + kernel.arity]
+                first += kernel.arity
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,17 @@ def instructions(program: Program) -> Iterator[Instruction]:
         yield from instructions(program.body)
 
 
+def flat(program: Program) -> Iterator[Instruction]:
+    """The instructions outside branches and loops, with a root's body in its place."""
+    if isinstance(program, Sequence):
+        for part in program:
+            yield from flat(part)
+    elif isinstance(program, Root):
+        yield from flat(program.body)
+    else:
+        yield program
+
+
 def not_finite(program: Program, w: Array) -> str | None:
     """The name of the first call's instance that turns finite numbers into NaN or infinity."""
     for call in instructions(program):
@@ -109,16 +127,20 @@ def not_finite(program: Program, w: Array) -> str | None:
 
 
 class Executable:
-    """A program linked to machine code. Any number of threads may run it, each on its own workspace."""
+    """A program linked to machine code. Any number of threads may run it, each on its own workspace.
 
-    def __init__(self, program: Program) -> None:
+    With a `width`, each slot is that many numbers long, and a branch is taken if any of them asks for it.
+    """
+
+    def __init__(self, program: Program, width: int = 1) -> None:
+        self._width = width
         with native.compiling():
-            kernels: set[Kernel] = set()
+            kernels: set[Code] = set()
             for instruction in instructions(program):
                 if isinstance(instruction, Call | Batch):
                     kernels.update(instruction.kernels if isinstance(instruction, Batch) else [instruction.kernel])
             # The code holds raw addresses of the libraries and tables, so these keep them alive.
-            self._libraries = native.load(kernels)
+            self._libraries = native.load(kernels, width)
             self._tables: dict[int, tuple[Any, ...]] = {}
             self._stops: list[Stop] = []
             self._pieces: list[Indices] = [np.zeros((0, 4), dtype=np.int64)]
@@ -129,9 +151,18 @@ class Executable:
             loops.play(self.code[:0], np.zeros(1))  # the first call loads the loop
 
     def __call__(self, w: Array) -> None:
-        status = loops.play(self.code, w)
-        if status:
-            raise self.failure(status, w)
+        """Play the program on a workspace, or on each column of `w` as one."""
+        if w.ndim == 1:
+            if status := loops.play(self.code, w):
+                raise self.failure(status, w)
+        elif (statuses := self.attempt(w)).any():
+            raise self.failure(statuses.max(), w[:, statuses.argmax()].copy())
+
+    def attempt(self, columns: Array) -> Indices:
+        """Play the program on each column, and give their statuses."""
+        statuses = np.zeros(columns.shape[1], dtype=np.int64)
+        loops.play_each(self.code, columns, statuses)
+        return statuses
 
     def failure(self, status: int, w: Array) -> Failure:
         return Failure(self._stops[status - 1].explain(w))
@@ -144,7 +175,7 @@ class Executable:
         self._length += len(piece)
         return piece
 
-    def _calls(self, kernels: Sequence[Kernel], counts: Sequence[int], offsets: Indices | list[int]) -> None:
+    def _calls(self, kernels: Sequence[Code], counts: Sequence[int], offsets: Indices | list[int]) -> None:
         if id(offsets) not in self._tables:
             table = np.ascontiguousarray(offsets, dtype=np.int32)
             lengths = np.array([kernel.arity for kernel in kernels], dtype=np.int64) * counts
@@ -154,6 +185,7 @@ class Executable:
         self._emit(*self._tables[id(offsets)][1:], counts)
 
     def _lower(self, program: Program) -> None:
+        width = self._width
         match program:
             case Call(kernel, offsets):
                 self._calls([kernel], [len(offsets)], offsets)
@@ -163,15 +195,17 @@ class Executable:
                 self._tables[id(program)] = (program.table,)
                 self._emit(program.address, program.table.ctypes.data, 1)
             case Clear(target):
-                self._emit(loops.CLEAR, target.start, target.size)
+                self._emit(loops.CLEAR, width * target.start, width * target.size)
             case Copy(target, source):
-                self._emit(loops.COPY, target.start, target.size, source.start)
+                self._emit(loops.COPY, width * target.start, width * target.size, width * source.start)
             case Stop(flag):
                 self._stops.append(program)
                 self._emit(loops.STOP_IF, flag.start, len(self._stops))
             case If(flag, body) | While(flag, body):
                 top = self._length
-                branch = self._emit(loops.JUMP_UNLESS, flag.start)
+                branch = self._emit(
+                    loops.JUMP_UNLESS if width == 1 else loops.JUMP_IF_NONE, width * flag.start, 0, width
+                )
                 self._lower(body)
                 if isinstance(program, While):
                     self._emit(loops.JUMP, 0, top)

@@ -81,7 +81,7 @@ class Composed(Scheme):
     def __init__(self, inner: Scheme, weights: Sequence[float]) -> None:
         # Everything but the clock and the carried fields is the inner scheme's.
         vars(self).update(vars(inner), consistent=inner.consistent, settings=[*inner.settings, *weights])
-        memory = self.memory
+        memory, self.starts_many = self.memory, inner.starts_many
         self._inner, self._weights = inner, weights
         self.t, self.h, self.carried, self.cache = memory.field(), memory.field(), {}, Memo()
         guesses = inner.guesses()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import casadi as ca
 import numpy as np
 
@@ -23,7 +25,7 @@ class Converted(Scheme):
         self.native, self.reported_work = inner.dynamics, inner.reported_work
         # A composition carries the registers in a copy of its own.
         self.carried = inner.carried | {"redundant": self.dynamics.redundant}
-        self.settings = inner.settings
+        self.settings, self.starts_many = inner.settings, inner.starts_many
         self.prepare += inner.prepare
         # Following q through every step keeps a quaternion from changing sign between saved times.
         self._recent = self.carry("recent", self.layout.coordinates())
@@ -46,13 +48,15 @@ class Converted(Scheme):
 
     def _there(self, system: System, q: Array, v: Array) -> tuple[System, Array, Array]:
         position, velocity = np.hsplit(self._twin.there.evaluate(q, v, 0.0, system._shared), 2)
-        return System._of(self._twin.model, system.parameters, system._registers), position, velocity
+        twin = copy.copy(system)
+        twin._model = self._twin.model
+        return twin, position, velocity
 
     def validate(self, system: System, q: Array, v: Array, t: float) -> None:
         self._inner.validate(*self._there(system, q, v), t)
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
-        self._recent.of(w)[:] = q.ravel()
+        self._recent.fill(w, q)
         self._inner.start(w, *self._there(system, q, v))
 
     def start_towards(self, w: Array, system: System, q1: Array) -> None:

@@ -26,6 +26,7 @@ from .._model.system import System
 from .._solve.elements import Element
 from .implicit import Implicit
 from .invariance import spoiled_momenta
+from .leapfrog import is_natural
 from .method import Method
 from .scheme import Scheme
 
@@ -42,15 +43,9 @@ class EnergyMomentum(Method):
         for term in terms:
             if ca.depends_on(term.mass, term.v):
                 raise ModelError(f"'energy-momentum' needs {term.name(0)} to be quadratic in v. {_INSTEAD}")
-        if all(_is_natural(term) for term in terms):
+        if all(is_natural(term) for term in terms):
             return ConstantMass(model)
         return Hamiltonian(model)
-
-
-def _is_natural(term: Bound) -> bool:
-    """Whether the term is ½ vᵀMv - V(q, t), with M constant."""
-    linear = term.at(term.derive(momentum), term.q, None, term.t)
-    return bool(linear.is_zero()) and not ca.depends_on(term.mass, ca.vertcat(term.q, term.t))
 
 
 class DiscreteGradient(Implicit):

@@ -57,10 +57,13 @@ class VelocityScheme(Scheme):
         return [values, assign(add={total: also}), check]
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
-        self.q.of(w)[:], self.v.of(w)[:] = q.ravel(), v.ravel()
+        self.q.fill(w, q)
+        self.v.fill(w, v)
 
 
 class RungeKuttaScheme(VelocityScheme):
+    starts_many = True
+
     def __init__(self, model: Model, tableau: Rows, *, new_velocity: bool) -> None:
         super().__init__(model)
         assign, dynamics, h = self.memory.assign, self.dynamics, self.h.x

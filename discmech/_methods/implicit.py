@@ -14,13 +14,12 @@ from .._compile.symbol import SX
 from .._model.layout import Bound
 from .._model.metric import Metric
 from .._model.model import Model
+from .._model.state import State
 from .._model.system import System
 from .._solve.elements import Element, Multipliers, Unknowns
 from .._solve.newton import Newton, squared_norms
+from .predictor import Predictor
 from .scheme import Scheme
-
-#: The increments count as smooth while their second difference is below this share of their size.
-_SMOOTH = 0.1
 
 
 class Implicit(Scheme):
@@ -30,16 +29,16 @@ class Implicit(Scheme):
     by an increment, the sum of `kicks`. A subclass lists its `elements` and `kicks`, then calls `finish`.
     """
 
-    consistent = True
+    consistent = starts_many = True
 
     def __init__(self, model: Model, copies: int = 1) -> None:
         super().__init__(model)
         self.copies = copies
         self.q, self.p = self.carry_sum("q"), self.carry_sum("p")
         self.x = self.layout.coordinates(copies)
-        # The last solution and its backward differences, from which the next is guessed.
-        self.history = [self.carry(f"history_{k}", self.memory.like(self.x)) for k in range(3)]
-        self.smooth = self.carry("smooth", self.memory.field())
+        self._predictor = Predictor(self, self.x, self.onward)
+        #: The last solution, and then differences of those before it.
+        self.history = self._predictor.history
         # Along a motion that has neither mass nor constraint, x stays as guessed. Extrapolating there would
         # sum the rounding errors three times over.
         self._undetermined = self.carry("undetermined", self.memory.field())
@@ -82,19 +81,20 @@ class Implicit(Scheme):
     def finish(self, unknowns: Unknowns, also: Callable[[SX], dict[View, SX]] = lambda u: {}) -> None:
         """Build `solve` and `step`. `also` gives more assignments to make with the new increment."""
         memory, x, h = self.memory, self.x, self.h
-        reference, size, roughness = memory.field(1, 2), memory.field(), memory.field()
+        reference, predictor = memory.field(1, 2), self._predictor
         self.newton = Newton(memory, unknowns, self.multipliers, self.elements, reference)
-        previous, first, second = (field.x for field in self.history)
-
-        # From afar Newton's method can find a spurious root, such as a pendulum's far side. So after a
-        # rough step it starts near the old position, though not at rest, where drag has no direction.
-        guess = ca.if_else(self.smooth.x, previous + first + second, previous / 4)
         weight = self.metric.weight.x
+        # Where the Jacobian depends on the multipliers, the last step's make it nearly right at once.
+        # Redundant ones still start from zero, so that they cannot wander.
+        groups = self.multipliers if self.newton.jacobian.reads_multipliers else []
+        pulls = {group.x: self.carry(f"pull_{k}", memory.like(group.x)) for k, group in enumerate(groups)}
+        warm = predictor.smooth.x * (1 - self.dynamics.redundant.x)
         self.solve: Program = [
             self.metric.update,
             Clear(reference),
-            memory.assign({x: guess}, add={reference: squared_norms(weight, self.q.x)}),
-            self.newton.solve,
+            memory.assign({x: predictor.guess()}, add={reference: squared_norms(weight, self.q.x)}),
+            [memory.assign({y: ca.if_else(warm, old.x, 0)}) for y, old in pulls.items()],
+            self.newton.solve_from_guess if pulls else self.newton.solve,
             self.newton.check,
         ]
 
@@ -105,19 +105,15 @@ class Implicit(Scheme):
         leftover = self.split(self.newton.jacobian.residuals[x.start].x)
         drain = [self.newton.residual, memory.assign(add={self._dp: self.unbalanced(leftover) / h.x})]
 
-        u, bend = self.split(x.x)[-1], x.x - previous - first
-        commit = memory.assign(
-            {
-                **self.accumulate(self.q, u),
-                **self.accumulate(self.p, self._dp.x),
-                **dict(zip(self.history, (x.x, x.x - previous, bend), strict=True)),
-                **also(u),
-            },
-            add={size: ca.dot(weight * u, u), roughness: ca.dot(weight, self.split(bend)[-1] ** 2)},
-        )
+        u = self.split(x.x)[-1]
+        history, sizes = predictor.record(lambda x: ca.dot(weight, self.split(x)[-1] ** 2))
+        sums = self.accumulate(self.q, u) | self.accumulate(self.p, self._dp.x)
+        commit: Program = [
+            memory.assign(sums | history | also(u), add=sizes),
+            [Copy(old, y) for y, old in pulls.items()],
+        ]
         tally = memory.assign(
-            {self.smooth: (1 - self._undetermined.x) * (roughness.x < _SMOOTH**2 * size.x), size: 0, roughness: 0},
-            add={self.iterations: self.newton.iterations.x},
+            predictor.judge(1 - self._undetermined.x), add={self.iterations: self.newton.iterations.x}
         )
         self.step = [
             [self.layout.latch(self.q), self.solve],
@@ -146,22 +142,25 @@ class Implicit(Scheme):
         """The impulse, times h, that the residuals of a block's equations leave over."""
         return residuals[0]
 
+    def onward(self, x: SX) -> SX:
+        """A block's unknowns in the next step, as well as those in this one can tell."""
+        return x
+
     def fractions(self) -> Sequence[float]:
         """Roughly how large each copy in x is, relative to u."""
         return [1.0]
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         t, h = self.t.of(w)[0], self.h.of(w)[0]
-        self.q.of(w)[:] = q.ravel()
-        self.p.of(w)[:] = system.at(q.ravel(), v.ravel(), t).p.ravel()
-        if self.dynamics.is_singular(system._shared, q, v, t, constraints=False):
-            self._undetermined.of(w)[:] = 1
-            v = self.dynamics.solve_velocity(system._shared, q, 0 * v, t, self.p.of(w))[0]
-        self.history[0].of(w)[:] = np.hstack([fraction * h * v for fraction in self.fractions()]).ravel()
-        self.smooth.of(w)[:] = 1
+        self.q.fill(w, q)
+        self.p.fill(w, State(system._model, system._shared, q, v, t).p)
+        singular = self._undetermined.of(w)[:] = self.dynamics.is_singular(system._shared, q, v, t, constraints=False)
+        if np.any(singular):
+            v = np.where(singular, self.dynamics.solve_velocity(system._shared, q, 0 * v, t, self.p.of(w))[0], v)
+        self._predictor.start(w, np.hstack([fraction * h * v for fraction in self.fractions()]))
 
     def guesses(self) -> dict[str, int]:
-        return {"smooth": 0} | {f"history_{k}": k + 1 for k in range(3)}
+        return self._predictor.powers() | {name: 2 for name in self.carried if name.startswith("pull_")}
 
     def last_steps(self, remainder: float, h: float) -> list[float]:
         # A step divides the constraints' rounding error by its length, so a tiny one goes out and back.

@@ -51,12 +51,15 @@ class Method(ABC):
         schemes: WeakKeyDictionary[Method, Scheme] = model.memo((Method, twinned), WeakKeyDictionary)
         if self not in schemes:
             with compiling():
-                if twinned and model.twin:
-                    twin = model.memo(Twin, model.twin)
-                    schemes[self] = Converted(model, twin, self._build(twin.model))
-                else:
-                    schemes[self] = self._build(model)
+                if self not in schemes:  # another thread may have built it meanwhile
+                    schemes[self] = self._on_twin(model) if twinned else self._build(model)
         return schemes[self]
+
+    def _on_twin(self, model: Model) -> Scheme:
+        if not model.twin:
+            return self._build(model)
+        twin = model.memo(Twin, model.twin)
+        return Converted(model, twin, self._build(twin.model))
 
     def __repr__(self) -> str:
         return f"<method {self.name!r}>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -35,6 +36,9 @@ class Scheme(ABC):
     consistent = False
     #: A cheaper program than `observe`, if there is one, that puts only the position and the time there.
     locate: Program | None = None
+    #: Whether `validate` and `start` also take many members of an ensemble at once. The workspace, q, v and the
+    #: system's `_shared` then have a last axis for them.
+    starts_many = False
     #: Numbers that tell this method from another of the same name.
     settings: Sequence[float] = ()
 
@@ -123,6 +127,8 @@ class Scheme(ABC):
 
     def resize(self, w: Array, h: float) -> None:
         """Change the size of the next step."""
+        ratio = h / self.h.of(w)[0]
         for name, power in self.guesses().items():
-            self.carried[name].of(w)[:] *= (h / self.h.of(w)[0]) ** power
+            # NumPy's power rounds differently on a number and on an array.
+            self.carried[name].of(w)[:] *= math.prod([ratio] * power)
         self.h.of(w)[:] = h

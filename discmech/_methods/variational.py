@@ -27,7 +27,9 @@ from .._model.model import Model, momentum, pull_back
 from .._model.system import System
 from .._solve.elements import Element
 from .implicit import Implicit
+from .leapfrog import Leapfrog, is_explicit
 from .method import Method
+from .predictor import continuation
 from .rules import General, Quadrature, Rule, Traced, trace_rule
 from .scheme import Scheme
 
@@ -85,10 +87,14 @@ class Named(Variational):
 class Rattle(Named):
     _prefers_twin = True
 
+    def _build(self, model: Model) -> Scheme:
+        traced = self._trace(model.shape)
+        return Leapfrog(model, traced.samples()) if is_explicit(model) else VariationalScheme(model, traced)
+
 
 class Shake(Rattle):
     def _build(self, model: Model) -> Scheme:
-        return ShakeScheme(model, self._trace(model.shape))
+        return ShakeScheme(model, self._trace(model.shape)) if model.constraints else super()._build(model)
 
 
 class Verlet(Rattle):
@@ -169,6 +175,9 @@ class VariationalScheme(Implicit):
     def unbalanced(self, residuals: Sequence[SX]) -> SX:
         return ca.horzcat(*residuals) @ ca.DM(self.rule.inertia.sum(axis=0))
 
+    def onward(self, x: SX) -> SX:
+        return ca.vec(ca.horzcat(*self.split(x)) @ ca.DM(continuation(self.rule.nodes).T))
+
     def fractions(self) -> Sequence[float]:
         return self.rule.nodes[1:]
 
@@ -196,8 +205,6 @@ class ShakeScheme(VariationalScheme):
 
     def __init__(self, model: Model, traced: Traced) -> None:
         super().__init__(model, traced)
-        if not model.constraints:
-            return
         self.consistent = False
         moved = self.carry("moved", self.memory.field())
         self.step = [self.step, self.memory.assign({moved: 1})]
@@ -206,6 +213,6 @@ class ShakeScheme(VariationalScheme):
         self.observe = [If(moved, self.solve), self.observer(central, keep_slip=moved.x)]
 
     def resize(self, w: Array, h: float) -> None:
-        if "moved" in self.carried and h != self.h.of(w)[0]:
+        if h != self.h.of(w)[0]:
             self.carried["moved"].of(w)[:] = 0  # a difference across unequal steps is not central
         super().resize(w, h)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -205,43 +206,58 @@ class Dynamics:
         newton = Newton(memory, Unknowns(z, weight, inverse, floor), [], elements, reference, linear=True)
         return Solve([setup, newton.solve, finish], newton.check)
 
-    # The rest runs these programs from Python, on a new workspace each time.
+    # The rest runs these programs from Python, on a new workspace each time. Those that a scheme's start needs
+    # also take many members of an ensemble, along a last axis of `shared`, q and v.
 
     def _play(self, key: str, build: Callable[[], Program]) -> Executable:
         return self._cache.memo(key, lambda: Executable([self.prepare, self.update, build()]))
 
     def workspace(self, shared: Array, q: Array, v: Array, t: float) -> Array:
         w = self.layout.workspace(shared)
-        self.q.of(w)[:], self.v.of(w)[:], self.t.of(w)[:] = q.ravel(), v.ravel(), t
+        self.q.fill(w, q)
+        self.v.fill(w, v)
+        self.t.of(w)[:] = t
         return w
 
     def _multipliers(self, w: Array) -> Array:
-        return np.concatenate([np.zeros(0), *(y.of(w) for y in self.y)])
+        return np.concatenate([w[:0], *(y.of(w) for y in self.y)])
 
-    def solve_saddle(self, shared: Array, q: Array, v: Array, t: float, b: Array, c: Array) -> tuple[Array, bool]:
+    def solve_saddle(self, shared: Array, q: Array, v: Array, t: float, b: Array, c: Array) -> tuple[Array, Any]:
         """The x with M x + Gᵀy = b and G x = c, and whether it exists. If not, x is a least-squares fit."""
         play = self._play("saddle", lambda: [self._measure, self._linear.solve])
         w = self.workspace(shared, q, v, t)
-        self.b.of(w)[:] = b.ravel()
-        for field, part in zip(self.c, np.split(c, np.cumsum([field.size for field in self.c])), strict=False):
-            field.of(w)[:] = part
+        self.b.of(w).T[:] = b.ravel()
+        for field in self.c:
+            field.of(w).T[:], c = c[: field.size], c[field.size :]
         play(w)
-        return self.x.of(w).reshape(q.shape).copy(), not self._linear.failed.of(w)[0]
+        return self.x.of(w).reshape(q.shape).copy(), self._linear.failed.of(w)[0] == 0
 
-    def is_singular(self, shared: Array, q: Array, v: Array, t: float, *, constraints: bool) -> bool:
+    def is_singular(self, shared: Array, q: Array, v: Array, t: float, *, constraints: bool) -> Any:
         """Whether a random right side has no solution, in the constraints' rows or else in the others."""
-        random = np.random.default_rng(0)
-        b, c = random.normal(size=q.shape), random.normal(size=sum(field.size for field in self.c))
+        b, c = self._noise
         if constraints and not c.size:
             return False
-        return not self.solve_saddle(shared, q, v, t, b * (not constraints), c * constraints)[1]
+        singular = ~self.solve_saddle(shared, q, v, t, b * (not constraints), c * constraints)[1]
+        return singular if singular.ndim else bool(singular)
 
-    def _accelerated(self, shared: Array, q: Array, v: Array, t: float, *, redundant: bool) -> Array:
-        play = self._play(
+    @cached_property
+    def _noise(self) -> tuple[Array, Array]:
+        random = np.random.default_rng(0)
+        return random.normal(size=self.b.size), random.normal(size=sum(field.size for field in self.c))
+
+    def _accelerating(self, *, redundant: bool) -> Executable:
+        return self._play(
             f"accelerate {redundant}",
             lambda: [self.accelerate().checked, self.least_norm.checked if redundant else []],
         )
-        w = self.workspace(shared, q, v, t)
+
+    def are_regular(self, shared: Array, q: Array, v: Array, t: float) -> Any:
+        """Of many members: which have an acceleration, and inertia in every motion."""
+        solved = self._accelerating(redundant=False).attempt(self.workspace(shared, q, v, t)) == 0
+        return solved & ~self.is_singular(shared, q, v, t, constraints=False)
+
+    def _accelerated(self, shared: Array, q: Array, v: Array, t: float, *, redundant: bool) -> Array:
+        play, w = self._accelerating(redundant=redundant), self.workspace(shared, q, v, t)
         try:
             play(w)
         except Failure as failure:
@@ -264,7 +280,7 @@ class Dynamics:
     def require_solvable(self, shared: Array, q: Array, v: Array, t: float) -> bool:
         """Raise `Failure` unless the acceleration exists, and say whether the constraints are redundant."""
         self._accelerated(shared, q, v, t, redundant=False)
-        return self.is_singular(shared, q, v, t, constraints=True)
+        return bool(self.is_singular(shared, q, v, t, constraints=True))
 
     def solve_acceleration(self, shared: Array, q: Array, v: Array, t: float) -> tuple[Array, Array]:
         w = self._accelerated(shared, q, v, t, redundant=self.is_singular(shared, q, v, t, constraints=True))
@@ -274,6 +290,6 @@ class Dynamics:
         """The velocity on the hidden constraint with ∂L/∂v = p - Gᵀy, and that y."""
         play = self._play("project", lambda: self.project(self.b).checked)
         w = self.workspace(shared, q, guess, t)
-        self.b.of(w)[:] = p.ravel()
+        self.b.fill(w, p)
         play(w)
         return self.v.of(w).reshape(q.shape).copy(), self._multipliers(w)

@@ -67,7 +67,14 @@ class Layout:
         own = self._own[piece][instances].x if piece.own.size else ca.SX(0, 1)
         if piece.taps is not None and piece.taps.size:
             own = ca.vertcat(own, self.registers[piece.taps[instances]].x)
-        return piece.function(q, v, t, self.shared.x[: self.model.shared, :], own)
+        shared = self.shared.x[: self.model.shared, :]
+        # Numbers that are zero in every instance, as most of an axis or an inertia often is, need no arithmetic.
+        sparse = ca.SX(own)
+        for k in np.flatnonzero(~piece.own.any(axis=0)).tolist():
+            sparse[k] = 0
+        value = piece.function(q, v, t, shared, sparse)
+        # A value that is left with no symbol of its instance would be counted only once.
+        return value if ca.depends_on(value, ca.vertcat(q, v)) else piece.function(q, v, t, shared, own)
 
     @cached_property
     def powers(self) -> dict[Bound, SX]:
@@ -118,6 +125,6 @@ class Layout:
         return whole
 
     def workspace(self, shared: Array) -> Array:
-        w = self.memory.workspace()
-        self.shared.of(w)[: self.model.shared], self.registers.of(w)[:] = np.split(shared, [self.model.shared])
+        w, count = self.memory.workspace(shared.shape[1:]), self.model.shared
+        self.shared.of(w)[:count], self.registers.of(w)[:] = shared[:count], shared[count:]
         return w

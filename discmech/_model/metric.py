@@ -6,8 +6,6 @@ from collections.abc import Callable
 
 import casadi as ca
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from .._checks import Indices
 from .._compile.memory import View
@@ -34,6 +32,7 @@ class Metric:
         self.update: Program = []
         # Whether the mass matrix has entries off its diagonal, and which blocks are known to lack some mass.
         self._coupled = True
+        self._floored = not model.weights or bool(model.weights[1].any())
         if model.weights:
             weight, floor = model.weights
             self.weight, self.inverse, self.floor = map(memory.constant, (weight, 1 / weight, floor))
@@ -76,11 +75,12 @@ class Metric:
         return bool((self._coupled and constraint.on.shape[1] == 1) or self._lacking[constraint.on].any())
 
     def unknowns(self, x: View) -> Unknowns:
-        return Unknowns(x, self.weight, self.inverse, self.floor)
+        return Unknowns(x, self.weight, self.inverse, self.floor if self._floored else None)
 
 
 def _pool(diagonal: SX, rows: list[int], columns: list[int]) -> SX:
     n = diagonal.numel()
-    groups, group = connected_components(coo_array((np.ones(len(rows)), (rows, columns)), shape=(n, n)))
-    members = ca.DM.triplet(group.tolist(), list(range(n)), ca.DM.ones(n), groups, n)
-    return members.T @ ((members @ diagonal) / ca.DM(np.bincount(group).tolist()))
+    groups, index, starts = ca.Sparsity.triplet(n, n, rows, columns).scc()
+    sizes = np.diff(starts)
+    members = ca.DM.triplet(np.repeat(np.arange(groups), sizes).tolist(), index, ca.DM.ones(n), groups, n)
+    return members.T @ ((members @ diagonal) / ca.DM(sizes.tolist()))

@@ -81,12 +81,20 @@ class Piece(Memo):
         return replace(self, **changes)
 
     def evaluate(self, q: Array, v: Array, t: float, shared: Array, recipe: Recipe | None = None) -> Array:
-        """One row of results, or the recipe's, for each instance. `shared` holds the parameters, then the registers."""
+        """One row of results, or the recipe's, for each instance. `shared` holds the parameters, then the registers.
+
+        For many members of an ensemble, q, v, `shared` and the result have a last axis.
+        """
         function = (self.derive(recipe) if recipe else self).function
-        n = len(self.on)
-        parameters, registers = np.split(shared, [function.numel_in(3)])
-        own = self.own if self.taps is None else np.hstack([self.own, registers[self.taps]])
-        return evaluate(function, q[self.on], v[self.on], np.full(n, t), np.tile(parameters, n), own)
+        n, count, members = len(self.on), function.numel_in(3), q.shape[2:]
+        own = self.own[..., None].repeat(members[0], axis=2) if members else self.own
+        if self.taps is not None:
+            own = np.hstack([own, shared[count:][self.taps]])
+        arguments = [q[self.on], v[self.on], np.full((n, *members), t), shared[None, :count].repeat(n, axis=0), own]
+        if not members:
+            return evaluate(function, *arguments)
+        results = evaluate(function, *(np.concatenate(np.moveaxis(x, -1, 0)) for x in arguments))
+        return np.moveaxis(results.reshape(*members, n, -1), 0, -1)
 
     def coordinates(self, size: int) -> Indices:
         """For each instance, the index of each of its coordinates in the flat q."""

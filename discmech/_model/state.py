@@ -87,7 +87,8 @@ class State:
         return piece.evaluate(*self._point, self._shared, recipe)
 
     def _vector(self, pieces: Sequence[Piece], recipe: Recipe | None = None) -> Array:
-        total = np.zeros(self._point[0].size)
+        members = self._point[0].shape[2:]
+        total = np.zeros((self._model.blocks * self._model.size, *members))
         for piece in pieces:
             np.add.at(total, piece.coordinates(self._model.size), self._values(piece, recipe))
-        return total.reshape(self._model.shape)
+        return total.reshape(self._model.shape + members)

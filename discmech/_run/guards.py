@@ -13,6 +13,7 @@ from .._compile.graph import is_finite, round_off
 from .._compile.memory import slots_of
 from .._compile.program import Clear, Copy, Executable, Program, Stop
 from .._compile.symbol import SX
+from .._compile.tuning import Warming
 from .._methods.scheme import Scheme
 from .._model.model import Piece, rate
 from .._model.triggers import Moment
@@ -49,7 +50,7 @@ class Watch:
         kept = {field: memory.like(field) for field in (*scheme.carried.values(), scheme.iterations)}
         tick = assign({scheme.t: scheme.t.x + scheme.h.x})
         check: Program = [tick, look, test, Stop(crossed, lambda w: "an event occurs"), accept]
-        self.step = Executable([[Copy(copy, field) for field, copy in kept.items()], scheme.step, check])
+        self.step = Warming([[Copy(copy, field) for field, copy in kept.items()], scheme.step, check])
         self.undo = Executable([Copy(field, copy) for field, copy in kept.items()])
         self.look, self.check, self.accept, self.observe = map(Executable, (look, check, accept, scheme.observe))
 

@@ -11,6 +11,7 @@ import numpy as np
 from .._checks import Array
 from .._compile import loops
 from .._compile.program import Executable, Failure
+from .._compile.tuning import Warming
 from .._methods.scheme import Scheme
 from .._model.system import System
 from .._model.triggers import Moment
@@ -169,6 +170,8 @@ class Motion:
     def _march(self, last: int, every: int, table: Array) -> Marched:
         if self._python_step is None:
             play = self.outputs.play
+            self._marching.count(last - self.k)
+            play.count(last // every - self.k // every)
             self.k, rows, stepping, observing = loops.march(
                 self._marching.code, play.code, self.w, self.scheme.t.start, (self.grid.t0, self.grid.h),
                 (self.k, last, every), self.outputs.columns, table,
@@ -195,8 +198,8 @@ class Motion:
         return rows, None, False
 
 
-def _link(scheme: Scheme) -> tuple[Executable, Executable]:
-    step = Executable(scheme.step)
+def _link(scheme: Scheme) -> tuple[Executable, Warming]:
+    step = Warming(scheme.step)
     # A march of no steps loads the loop, so that its time counts as compilation.
     loops.march(step.code, step.code, np.zeros(1), 0, (0.0, 1.0), (0, 0, 1), np.zeros(0, np.int64), np.zeros((1, 1)))
     return Executable(scheme.prepare), step

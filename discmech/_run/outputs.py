@@ -11,7 +11,8 @@ import numpy as np
 from .._checks import Array
 from .._compile.graph import is_finite
 from .._compile.memory import View, slots_of
-from .._compile.program import Clear, Executable, If, Program, Stop, not_finite
+from .._compile.program import Clear, If, Program, Stop, not_finite
+from .._compile.tuning import Warming
 from .._methods.scheme import Scheme
 from .._model.model import energy, momentum
 
@@ -90,7 +91,7 @@ class Outputs:
                 program.append(assign({field: value}))
             self._scatter(key, shares)
         self.program: Program = [scheme.observe, program]
-        self.play = Executable(self.program)
+        self.play = Warming(self.program)
 
     def _scatter(self, key: Key, shares: Mapping[View, Any]) -> None:
         """Place one array, given the columns of it that each field holds."""

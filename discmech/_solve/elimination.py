@@ -7,6 +7,7 @@ meets, so all nodes that look alike share a kernel. Pivots are taken in order do
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,13 +15,16 @@ from typing import Any, NamedTuple
 import casadi as ca
 import numpy as np
 
-from .._compile.kernel import Kernel, Slot, Store
+from .._compile.kernel import Code, Kernel, Slot, Store
 from .._compile.memory import Memory, View
+from .._compile.merge import merged
 from .._compile.program import Batch
 from .._compile.symbol import Symbol, column
 
 #: The tiles of an operation, as arrays of symbols with None for a structural zero.
 Tile = Any
+#: A group of operations is merged if it occurs this often, and is no longer than this.
+_REPEATS, _LONGEST = 5, 3000
 
 
 def _subtract(tile: Tile, index: tuple[int, int], x: Any, y: Any) -> None:
@@ -44,6 +48,11 @@ def _update(C: Tile, A: Tile, B: Tile) -> None:
     """C -= AB."""
     for i, j, k in np.ndindex(*C.shape, len(B)):
         _subtract(C, (i, j), A[i, k], B[k, j])
+
+
+def _update_backwards(C: Tile, A: Tile, B: Tile) -> None:
+    """C -= AB, from the last row of B. Back substitution finds that first, so less waits on the rest."""
+    _update(C, A[:, ::-1], B[::-1])
 
 
 def _solve_lower(B: Tile, LU: Tile) -> None:
@@ -94,12 +103,51 @@ def _trace(operation: Callable[..., None], *forms: _Form) -> tuple[Kernel | None
     return kernel, forms[0].pattern | sum(1 << entry for entry in changed)
 
 
+#: Operations, each with the tiles that it takes, numbered in the order of their first use.
+_Recipe = tuple[tuple[Kernel, tuple[int, ...]], ...]
+
+
+@lru_cache(maxsize=256)
+def _merged(recipe: _Recipe, arity: int) -> Code:
+    return merged([(kernel, [(tile, 0) for tile in tiles]) for kernel, tiles in recipe], arity)
+
+
+class _Sweep:
+    """Operations in groups. A kind of group that recurs, as each link of a chain does, becomes one kernel."""
+
+    def __init__(self) -> None:
+        self._groups: list[tuple[_Recipe, list[int]]] = []
+        self._recipes: dict[_Recipe, _Recipe] = {}
+        self._operations: list[tuple[Kernel, tuple[int, ...]]] = []
+        self._tiles: dict[int, int] = {}
+
+    def append(self, kernel: Kernel, offsets: Sequence[int]) -> None:
+        tiles = self._tiles
+        self._operations.append((kernel, tuple([tiles.setdefault(offset, len(tiles)) for offset in offsets])))
+
+    def end_group(self) -> None:
+        recipe = tuple(self._operations)
+        self._groups.append((self._recipes.setdefault(recipe, recipe), list(self._tiles)))
+        self._operations, self._tiles = [], {}
+
+    def batch(self) -> Batch:
+        self.end_group()
+        batch, repeats = Batch(), Counter(id(recipe) for recipe, _ in self._groups)
+        for recipe, offsets in self._groups:
+            if repeats[id(recipe)] >= _REPEATS and 0 < sum(kernel.size for kernel, _ in recipe) <= _LONGEST:
+                batch.append(_merged(recipe, len(offsets)), offsets)
+            else:
+                for kernel, tiles in recipe:
+                    batch.append(kernel, [offsets[tile] for tile in tiles])
+        return batch
+
+
 class Elimination:
     """The plan for solving with one sparse matrix.
 
     Node k has `sizes[k]` unknowns, and its right-hand side starts at `vectors[k]` in the workspace.
     Clear `storage`, add the matrix at `offsets`, and play `factor`. Then `substitute` turns the
-    right-hand side into the solution.
+    right-hand side into the solution. The first `leaders` nodes each begin a group of operations.
     """
 
     def __init__(
@@ -109,9 +157,10 @@ class Elimination:
         vectors: Sequence[int],
         patterns: Mapping[tuple[int, int], int],
         order: Sequence[int],
+        leaders: int,
     ) -> None:
         self.offsets: dict[tuple[int, int], int] = {}
-        self.factor, self.substitute = Batch(), Batch()
+        factor, substitute = _Sweep(), _Sweep()
         self._memory, self._sizes, self._vectors = memory, sizes, vectors
         self._patterns = dict(patterns)
         below: list[set[int]] = [set() for _ in sizes]
@@ -127,26 +176,33 @@ class Elimination:
         position = {k: n for n, k in enumerate(order)}
         later: dict[int, list[int]] = {}
         for k in order:
+            if k < leaders:
+                factor.end_group()
+                substitute.end_group()
             rows = sorted(i for i in below[k] if position[i] > position[k])
             later[k] = sorted(j for j in right[k] if position[j] > position[k])
-            self._apply(self.factor, _factor, (k, k))
-            self._apply(self.substitute, _solve_lower, (k, None), (k, k))
+            self._apply(factor, _factor, (k, k))
+            self._apply(substitute, _solve_lower, (k, None), (k, k))
             for j in later[k]:
-                self._apply(self.factor, _solve_lower, (k, j), (k, k))
+                self._apply(factor, _solve_lower, (k, j), (k, k))
             for i in rows:
-                self._apply(self.factor, _divide_upper, (i, k), (k, k))
-                self._apply(self.substitute, _update, (i, None), (i, k), (k, None))
+                self._apply(factor, _divide_upper, (i, k), (k, k))
+                self._apply(substitute, _update, (i, None), (i, k), (k, None))
                 for j in later[k]:
-                    if self._apply(self.factor, _update, (i, j), (i, k), (k, j)):
+                    if self._apply(factor, _update, (i, j), (i, k), (k, j)):
                         below[j].add(i)
                         right[i].add(j)
+        substitute.end_group()
         for k in reversed(order):
-            for j in later[k]:
-                self._apply(self.substitute, _update, (k, None), (k, j), (j, None))
-            self._apply(self.substitute, _solve_upper, (k, None), (k, k))
+            for j in sorted(later[k], key=position.__getitem__, reverse=True):
+                self._apply(substitute, _update_backwards, (k, None), (k, j), (j, None))
+            self._apply(substitute, _solve_upper, (k, None), (k, k))
+            if k < leaders:
+                substitute.end_group()
+        self.factor, self.substitute = factor.batch(), substitute.batch()
         self.storage = View(memory, start, memory.size - start, np.array([[start]]))
 
-    def _apply(self, batch: Batch, operation: Callable[..., None], *tiles: tuple[int, int | None]) -> bool:
+    def _apply(self, sweep: _Sweep, operation: Callable[..., None], *tiles: tuple[int, int | None]) -> bool:
         """Plan one operation, and say if it does anything. The column None is the right-hand side."""
         sizes = self._sizes
         forms = [
@@ -163,7 +219,7 @@ class Elimination:
         if j is not None:
             self._patterns[i, j] = pattern
         if kernel is not None:
-            batch.append(kernel, offsets)
+            sweep.append(kernel, offsets)
         return True
 
     def _place(self, i: int, j: int) -> int:

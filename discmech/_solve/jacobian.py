@@ -54,8 +54,8 @@ class _Tile:
 class Jacobian:
     """`factor` evaluates and factors the matrix. `substitute` then solves in place in the `residuals`.
 
-    `residuals`, `scales` (the diagonal of D) and `softness` are fields, keyed by the start of the field
-    of unknowns that they go with.
+    `residuals` and `scales` (the diagonal of D) are fields, keyed by the start of the field of unknowns
+    that they go with.
     """
 
     def __init__(
@@ -72,10 +72,11 @@ class Jacobian:
         self.residuals = {field.start: memory.like(field) for field in fields}
         self.all_residuals = View(memory, start, memory.size - start, np.array([[start]]))
         self.scales = {group.x.start: memory.like(group.x) for group in multipliers}
-        self.softness = {}
+        self._softness: dict[int, View] = {}
         for group in multipliers:
             firm = np.zeros(len(group.x), dtype=bool) if group.independent is None else group.independent
-            self.softness[group.x.start] = memory.constant(np.where(firm, 0.0, SOFTNESS)[:, None])
+            if not firm.all():
+                self._softness[group.x.start] = memory.constant(np.where(firm, 0.0, SOFTNESS)[:, None])
 
         self.sizes: list[int] = []
         self._nodes: dict[int, Indices] = {}
@@ -86,6 +87,8 @@ class Jacobian:
             self.sizes += np.minimum(_TILE, field.width - cuts).tolist() * len(field)
             vectors += (self.residuals[field.start].offsets + cuts).ravel().tolist()
 
+        #: Whether the matrix depends on the multipliers' values.
+        self.reads_multipliers = False
         parts: list[tuple[list[_Tile], dict[View, SX], Namer | None]] = []
         for element in elements:
             matrix, scales = self._differentiate(element)
@@ -99,7 +102,9 @@ class Jacobian:
             for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True):
                 self.patterns[pair] |= pattern
         order = minimum_degree(len(vectors), self.patterns, self._precedence())
-        self.plan = plan = Elimination(memory, self.sizes, vectors, self.patterns, order)
+        self.plan = plan = Elimination(
+            memory, self.sizes, vectors, self.patterns, order, self._nodes[unknowns.x.start].size
+        )
 
         def target(tile: _Tile) -> View:
             offsets = [plan.offsets[pair] for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True)]
@@ -114,11 +119,15 @@ class Jacobian:
         ]
         self.factor: Program = [self.assemble, plan.factor]
         before, after = [], []
-        for start in (group.x.start for group in multipliers if group.brace):
-            residual, kept = self.residuals[start], memory.like(self.residuals[start])
-            before += memory.assign({kept: _BRACE * residual.x / self.scales[start].x})
-            after += memory.assign(add={residual: kept.x + _BRACE * self.softness[start].x * residual.x})
+        for field in (group.x for group in multipliers if group.brace):
+            residual, kept = self.residuals[field.start], memory.like(field)
+            before += memory.assign({kept: _BRACE * residual.x / self.scales[field.start].x})
+            after += memory.assign(add={residual: kept.x + _BRACE * self.softness(field) * residual.x})
         self.substitute: Program = [before, plan.substitute, after]
+
+    def softness(self, view: View) -> SX:
+        """The softness of each instance in a view of some multipliers."""
+        return self._softness[view.start][view.rows].x if view.start in self._softness else ca.SX(0)
 
     def _differentiate(self, element: Element) -> tuple[SX, dict[View, SX]]:
         """The element's shifted matrix, and the scales of its multipliers' equations."""
@@ -130,13 +139,14 @@ class Jacobian:
         if group is None:
             return matrix, {}
         primary, dual = views
+        self.reads_multipliers |= ca.depends_on(matrix, dual.x)
         n = primary.x.numel()
         A, B, G = matrix[:n, :n], matrix[:n, n:], matrix[n:, :n]
         scale = ca.densify((G * G) @ along(self._unknowns.inverse, primary))
         scale = ca.if_else(scale > 0, scale, 1)
         if group.brace:
             A = A + B @ (ca.diag(_BRACE / scale) @ G)
-        shift = -self.softness[dual.start][dual.rows].x * scale
+        shift = -self.softness(dual) * scale
         return ca.blockcat(A, B, G, ca.diag(shift)), {self.scales[dual.start][dual.rows]: scale}
 
     def _cut(self, matrix: SX, views: Sequence[View]) -> list[_Tile]:

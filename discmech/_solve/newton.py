@@ -11,7 +11,7 @@ from .._checks import Array
 from .._compile.graph import is_finite, round_off
 from .._compile.memory import Memory, View
 from .._compile.native import compiling
-from .._compile.program import Clear, If, Program, Root, Stop, While, not_finite
+from .._compile.program import Clear, Copy, If, Program, Root, Stop, While, not_finite
 from .._compile.symbol import SX
 from .elements import Element, Multipliers, Unknowns
 from .jacobian import Jacobian, along
@@ -35,7 +35,7 @@ class Newton:
     The field `reference` holds the `squared_norms` of r, which is whatever x is added to. A looser test
     in the plain norm keeps heavy unknowns from hiding light ones. If the corrections stop shrinking first,
     x is accepted only where the residual is within its own rounding error. Multipliers start from zero,
-    so redundant ones cannot wander from solve to solve.
+    so redundant ones cannot wander from solve to solve. In `solve_from_guess` they start as they are.
 
     Afterwards `failed` is set unless x was accepted, and `iterations` holds their number. The
     instruction `check` stops a program on failure. A `linear` system is factored only once, and
@@ -61,14 +61,8 @@ class Newton:
         going, factor, share, lost, stalled, last, reach, reversal = (memory.field() for _ in range(8))
         change, size, slack, wipe = memory.field(1, 2), memory.field(1, 2), memory.field(), memory.field()
 
-        shares = [
-            memory.assign(
-                add={jacobian.residuals[view.start][view.rows]: r for view, r in element.residuals.items()},
-                name=element.name,
-            )
-            for element in elements
-        ]
-        self.residual: Program = [Clear(jacobian.all_residuals), shares]
+        constant, varying = self._residual()
+        self.residual: Program = [constant, varying]
 
         x, weight = unknowns.x, along(unknowns.weight, unknowns.x)
         dx, before = jacobian.residuals[x.start].x, memory.like(x)
@@ -84,7 +78,7 @@ class Newton:
             correction = jacobian.residuals[field.start].x
             # What a softened equation leaves unsolved counts as a distance, or one that contradicts
             # the others would pass.
-            left = jacobian.softness[field.start].x * correction
+            left = jacobian.softness(field) * correction
             measure += memory.assign(add={slack: ca.dot(jacobian.scales[field.start].x, left**2)})
             update += memory.assign({field: field.x - share.x * correction})
 
@@ -128,7 +122,7 @@ class Newton:
         )
         iteration: Program = [
             If(factor, jacobian.factor),
-            self.residual,
+            varying,
             jacobian.substitute,
             measure,
             judge,
@@ -138,14 +132,31 @@ class Newton:
             If(stalled, self._accept_round_off(going, leniency)),
         ]
 
-        def solve(*, fresh: bool) -> Program:
+        def solve(*, fresh: bool, cleared: Sequence[View] = self._multipliers) -> Program:
             begin = memory.assign({going: 1, factor: float(fresh), self.iterations: 0, last: np.inf, reach: np.inf})
-            body: Program = [[Clear(field) for field in (before, *self._multipliers)], begin, While(going, iteration)]
+            body: Program = [[Clear(field) for field in (before, *cleared)], constant, begin, While(going, iteration)]
             residuals = list(jacobian.residuals.values())
             return Root(body, [x, *self._multipliers], residuals, self.residual, jacobian.factor, jacobian.substitute)
 
         self.solve, self.solve_again = solve(fresh=True), solve(fresh=False)
+        self.solve_from_guess = solve(fresh=True, cleared=())
         self.check = Stop(self.failed, self.explain)
+
+    def _residual(self) -> tuple[Program, Program]:
+        """The programs that sum the elements without unknowns, once a solve, and then all of them."""
+        memory, x, residuals = self._memory, self._unknowns.x, self.jacobian.residuals
+        known = memory.like(x)
+        constant: list[Program] = [Clear(known)]
+        varying: list[Program] = [Copy(residuals[x.start], known)]
+        varying += [Clear(residuals[field.start]) for field in self._multipliers]
+        for element in self._elements:
+            (view, r), *others = element.residuals.items()
+            if view.start == x.start and not others and not ca.depends_on(r, view.x):
+                constant.append(memory.assign(add={known[view.rows]: r}, name=element.name))
+            else:
+                shares = {residuals[view.start][view.rows]: r for view, r in element.residuals.items()}
+                varying.append(memory.assign(add=shares, name=element.name))
+        return constant, varying
 
     def _accept_round_off(self, going: View, leniency: float) -> Program:
         """End the iteration, with success, if the residual is no larger than its rounding error."""
