@@ -6,10 +6,12 @@ from ._model.control import Controller
 from ._model.events import Event
 from ._model.problem import Problem
 from ._model.spline import spline
+from ._model.statics import equilibrium, normal_modes
 from ._model.system import System
 from ._model.terms import Term
 from ._multibody.body import Body
 from ._multibody.mechanism import Mechanism
+from ._multibody.urdf.robot import load_urdf
 from ._run.driver import integrate
 from ._run.trajectory import Trajectory, load
 from ._studies.audit import audit
@@ -32,12 +34,15 @@ __all__ = [
     "compare",
     "constraints",
     "convergence",
+    "equilibrium",
     "forces",
     "integrate",
     "joints",
     "load",
+    "load_urdf",
     "methods",
     "models",
+    "normal_modes",
     "shapes",
     "spline",
     "work_precision",

@@ -80,7 +80,7 @@ def audits():
     """The table says what was measured, and marks what differs from the declaration."""
     rows = [["method", *PROPERTIES], ["---"] * (1 + len(PROPERTIES))]
     pendulums, orbit = dm.models.double_spherical_pendulum(), dm.models.kepler()
-    for method in [*METHODS, dm.methods.get("verlet"), dm.methods.get("dop853")]:
+    for method in [*METHODS, dm.methods.get("verlet"), dm.methods.get("dop853"), dm.methods.get("projected-rk45")]:
         found = dm.audit(orbit if method.name == "verlet" else pendulums, method, h=1e-3)
         rows.append([method.name])
         for name in PROPERTIES:

@@ -5,6 +5,7 @@ import sys
 
 import matplotlib.pyplot as plt
 import pytest
+from test_urdf import ARM
 
 import discmech as dm
 from discmech._cli.commands import main
@@ -99,3 +100,11 @@ def test_an_error_is_one_line(command, line, message):
     assert status == 1
     assert message in err
     assert len(err.splitlines()) == 1
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_urdf_is_a_model(command, tmp_path):
+    (tmp_path / "arm.URDF").write_text(ARM.replace('"2.5"', '"9"'), "utf-8")
+    status, _, text = command("run arm.URDF --method joint-rk4 --h 0.01 -o run.npz")
+    assert status == 0 and "triangle inequality: 'arm'" in text and "UserWarning" not in text
+    assert dm.load(tmp_path / "run.npz").joint("arm").position.max() > 1

@@ -14,7 +14,7 @@ import discmech as dm
 from discmech import testing
 from discmech._methods.registry import METHODS
 from discmech._studies.inputs import method_table
-from discmech.methods import Composition, Galerkin, Stepper, Variational
+from discmech.methods import Composition, Galerkin, InJointSpace, Projected, Stepper, Variational
 
 COMPOSED = [Composition("rattle", order=order) for order in (4, 6, 8, 10)]
 EVERY = [*METHODS.values(), *COMPOSED]
@@ -38,11 +38,20 @@ def test_the_exact_properties_on_a_mechanism(method):
         getattr(testing, f"assert_{claim}")(gimbal(), method, h=1e-3)
 
 
-@pytest.mark.parametrize("method", [m for m in EVERY if m.name != "dop853"], ids=lambda m: m.name)
-@pytest.mark.parametrize("kind", ["system", "mechanism"])
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [
+        pytest.param(kind, method, id=f"{kind}-{method.name}")
+        for kind in ("system", "mechanism")
+        for method in EVERY
+        if method.name != "dop853" and (kind == "mechanism" or not isinstance(method, InJointSpace))
+    ],
+)
 def test_every_declared_order(method, kind):
     problem = double_pendulum().replace(t_end=1.6) if kind == "system" else gimbal()
     quantities = ["q", "p", "multipliers"]
+    if method.name == "projected-rk45":
+        method = Projected(accuracy=1.0)  # so that each h is one step
     if method.name == "verlet":
         spinning = dm.Body("b", 2.0, [1, 2, 2.5], angular_velocity=[1, 2, 3])
         problem = kepler().replace(t_end=1.6) if kind == "system" else dm.Mechanism([spinning]).problem(t_end=1.6)
@@ -52,6 +61,7 @@ def test_every_declared_order(method, kind):
         1: [800, 1600, 3200],
         2: [80, 160, 320],
         4: [40, 80, 160],
+        5: [320, 400, 500],
         6: [32, 50, 80],
         8: [40, 50, 64],
         10: [20, 25, 32],

@@ -33,7 +33,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Model = Annotated[str, typer.Argument(help="A name from `discmech list`, or a .py file that defines `problem`.")]
+Model = Annotated[
+    str, typer.Argument(help="A name from `discmech list`, a .urdf file, or a .py file that defines `problem`.")
+]
 Method = Annotated[str, typer.Option("--method", "-m", help="A name from `discmech list`.")]
 Methods = Annotated[
     list[str] | None,

@@ -15,6 +15,7 @@ from .. import models
 from .._errors import ModelError, StepError, unknown
 from .._methods import registry
 from .._model.problem import Problem
+from .._multibody.urdf.robot import load_urdf
 from .._run.driver import integrate
 from .._studies.conservation import at_equilibrium, states_at
 from .._studies.examination import steps_by_error
@@ -44,7 +45,10 @@ def numbers(option: str, given: Sequence[str]) -> list[float]:
 
 
 def problem(model: str, t_end: float | None, settings: Sequence[str]) -> Problem:
-    found = _from_file(Path(model)) if model.lower().endswith(".py") else CATALOGUE[_named("model", model, CATALOGUE)]()
+    reader = {".py": _from_script, ".urdf": _from_urdf}.get(Path(model).suffix.lower())
+    if reader and not Path(model).is_file():
+        raise ModelError(f"There is no file {model}.")
+    found = reader(Path(model)) if reader else CATALOGUE[_named("model", model, CATALOGUE)]()
     parameters = {}
     for setting in settings:
         name, equals, value = setting.partition("=")
@@ -55,9 +59,12 @@ def problem(model: str, t_end: float | None, settings: Sequence[str]) -> Problem
     return found.replace(parameters=parameters, t_end=found.t_end if t_end is None else t_end)
 
 
-def _from_file(path: Path) -> Problem:
-    if not path.is_file():
-        raise ModelError(f"There is no file {path}.")
+def _from_urdf(path: Path) -> Problem:
+    """The robot on a fixed base, let go with every joint at zero."""
+    return load_urdf(path).problem(t_end=2.0)
+
+
+def _from_script(path: Path) -> Problem:
     sys.path.insert(0, str(path.parent))  # as when Python runs a script
     try:
         defined = runpy.run_path(str(path))

@@ -18,6 +18,7 @@ from . import registry
 from .adaptive import Dop853
 from .energy_momentum import EnergyMomentum
 from .explicit import RungeKutta
+from .joint_space import InJointSpace
 from .method import Method
 from .scheme import PythonStep, Scheme
 from .variational import Shake
@@ -53,7 +54,7 @@ class Composition(Method):
             if order not in list(_HALVES):
                 raise ModelError(f"Give weights, or an order of 4, 6, 8 or 10. The order given is {order!r}.")
             # A user's method of undeclared or even order is taken on trust.
-            if (method.order or 0) % 2 or isinstance(method, RungeKutta):
+            if (method.order or 0) % 2 or isinstance(method, RungeKutta | InJointSpace):
                 raise ModelError(f"Only a symmetric method gains order from these weights, and {method.name!r} is not.")
             weights = _HALVES[order] + _HALVES[order][-2::-1]
         self._weights = _checks.array("weights", weights).ravel().tolist()
@@ -82,6 +83,7 @@ class Composed(Scheme):
         # Everything but the clock and the carried fields is the inner scheme's.
         vars(self).update(vars(inner), consistent=inner.consistent, settings=[*inner.settings, *weights])
         memory, self.starts_many = self.memory, inner.starts_many
+        self.differentiable = inner.differentiable
         self._inner, self._weights = inner, weights
         self.t, self.h, self.carried, self.cache = memory.field(), memory.field(), {}, Memo()
         guesses = inner.guesses()

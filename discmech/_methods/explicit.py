@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import casadi as ca
 
@@ -14,21 +15,31 @@ from .._model.system import System
 from .method import Method
 from .scheme import Scheme
 
-Rows = Sequence[Sequence[float]]
 
-
-class RungeKutta(Method):
-    """An explicit tableau, given as its rows below the first and then its weights.
+class Tableau(NamedTuple):
+    """An explicit method's rows below the first, and then its weights.
 
     With `new_velocity`, the position moves with the velocity at the end of the step.
     """
 
-    def __init__(self, name: str, order: int, tableau: Rows, *, new_velocity: bool = False) -> None:
-        super().__init__(name, order, ())
-        self._tableau, self._new_velocity = tableau, new_velocity
+    order: int
+    rows: list[list[float]]
+    new_velocity: bool = False
+
+
+TABLEAUS = {
+    "euler": Tableau(1, [[1]]),
+    "semi-implicit-euler": Tableau(1, [[1]], new_velocity=True),
+    "rk4": Tableau(4, [[1 / 2], [0, 1 / 2], [0, 0, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]]),
+}
+
+
+class RungeKutta(Method):
+    def __init__(self, name: str) -> None:
+        super().__init__(name, TABLEAUS[name].order, ())
 
     def _build(self, model: Model) -> Scheme:
-        return RungeKuttaScheme(model, self._tableau, new_velocity=self._new_velocity)
+        return RungeKuttaScheme(model, TABLEAUS[self.name].rows, new_velocity=TABLEAUS[self.name].new_velocity)
 
 
 class VelocityScheme(Scheme):
@@ -64,7 +75,7 @@ class VelocityScheme(Scheme):
 class RungeKuttaScheme(VelocityScheme):
     starts_many = True
 
-    def __init__(self, model: Model, tableau: Rows, *, new_velocity: bool) -> None:
+    def __init__(self, model: Model, tableau: list[list[float]], *, new_velocity: bool) -> None:
         super().__init__(model)
         assign, dynamics, h = self.memory.assign, self.dynamics, self.h.x
         velocities, accelerations = ([self.layout.coordinates() for _ in tableau] for _ in range(2))

@@ -5,9 +5,11 @@ from __future__ import annotations
 from .._errors import ModelError, unknown
 from .adaptive import Dop853
 from .energy_momentum import EnergyMomentum
-from .explicit import RungeKutta
+from .explicit import TABLEAUS, RungeKutta
 from .galerkin import Galerkin
+from .joint_space import InJointSpace
 from .method import Method
+from .projected import Projected
 from .variational import SYMMETRIC_VARIATIONAL, Named, Rattle, Shake, Verlet, midpoint, trapezoid
 
 METHODS: dict[str, Method] = {
@@ -19,10 +21,11 @@ METHODS: dict[str, Method] = {
         Verlet(trapezoid, name="verlet", order=2, preserves=set(SYMMETRIC_VARIATIONAL) - {"constraints"}),
         EnergyMomentum("energy-momentum", 2, {"energy", *SYMMETRIC_VARIATIONAL} - {"symplectic"}),
         *map(Galerkin, (2, 3, 4)),
-        RungeKutta("euler", 1, [[1]]),
-        RungeKutta("semi-implicit-euler", 1, [[1]], new_velocity=True),
-        RungeKutta("rk4", 4, [[1 / 2], [0, 1 / 2], [0, 0, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]]),
+        *map(RungeKutta, TABLEAUS),
         Dop853(),
+        Projected(),
+        InJointSpace("semi-implicit-euler"),
+        InJointSpace("rk4"),
     )
 }
 

@@ -39,6 +39,8 @@ class Scheme(ABC):
     #: Whether `validate` and `start` also take many members of an ensemble at once. The workspace, q, v and the
     #: system's `_shared` then have a last axis for them.
     starts_many = False
+    #: Whether `Tangent` gives the derivative of its programs.
+    differentiable = True
     #: Numbers that tell this method from another of the same name.
     settings: Sequence[float] = ()
 

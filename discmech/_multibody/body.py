@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -63,6 +64,12 @@ class Body:
             angular_velocity=_checks.array(f"The angular velocity {of}", angular_velocity, (3,)),
             shapes=_checks.items(f"The shapes {of}", shapes, Shape, "dm.shapes"),
         )
+
+    def _with_any_inertia(self, inertia: Array) -> Body:
+        """A copy with an inertia that need not be physical, as in the files of many real robots."""
+        body = copy.copy(self)
+        body.__dict__["inertia"] = _checks.array(f"The inertia of body {self.name!r}", inertia / 2 + inertia.T / 2)
+        return body
 
     def __repr__(self) -> str:
         return f"<Body {self.name!r}>"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,6 +42,15 @@ def _twist(p: Frame, c: Frame) -> tuple[Any, Any]:
     return _dot(p, X, c, X), _dot(p, Y, c, X)
 
 
+class Limits(NamedTuple):
+    """The range of a joint's coordinate, and the most effort and velocity that its drive has."""
+
+    lower: float
+    upper: float
+    effort: float = np.inf
+    velocity: float = np.inf
+
+
 class Joint(ABC):
     """Joins the body `child` to the body `parent`. Either may be "ground".
 
@@ -65,7 +74,7 @@ class Joint(ABC):
             raise ModelError(f"The parent and the child {self._of} are both {parent!r}.")
         self._axes = np.eye(3)
         self._at: Array | None = None
-        self.limits: tuple[float, float] | None = None
+        self.limits: Limits | None = None
 
     def _place(self, at: ArrayLike | None, axis: ArrayLike | None = None) -> None:
         if at is not None:
@@ -216,10 +225,13 @@ class _Limited(_OnAxis):
     ) -> None:
         super().__init__(parent, child, at=at, axis=axis, name=name)
         if limits is not None:
-            lower, upper = _checks.array(f"The limits {self._of}", limits, (2,), finite=False).tolist()
-            if not lower <= upper:
-                raise ModelError(f"The limits {self._of} must be (lower, upper), but they are ({lower}, {upper}).")
-            self.limits = lower, upper
+            given = _checks.array(f"The limits {self._of}", limits, finite=False)
+            if given.shape not in ((2,), (4,)) or not given[0] <= given[1] or not (given[2:] > 0).all():
+                raise ModelError(
+                    f"The limits {self._of} must be (lower, upper) or (lower, upper, effort, velocity), "
+                    f"but they are {given.tolist()!r:.80}."
+                )
+            self.limits = Limits(*given.tolist())
 
 
 class _Turning(_OnAxis):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._checks import Array
 from .._compile.native import compiling
-from .._errors import ModelError
+from .._errors import ModelError, unknown
 from .._model.control import Controller
 from .._model.events import Event
 from .._model.problem import Problem
@@ -17,14 +19,16 @@ from .._model.system import System
 from .._model.terms import checked_parameters
 from .assembly import Assembly
 from .body import Body
-from .elements import Constraint, Element, Force, Potential
+from .elements import Constraint, Force, Potential
 from .forms import QUATERNIONS
 from .joints import Joint
+from .jointspace.interface import JointSpace
 from .lowering import Lowering
 from .parts import Parts
 from .shapes import Shape
 
 
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Mechanism:
     """Rigid bodies with the joints, forces and further constraints between them. A body with no joint is free.
 
@@ -32,6 +36,16 @@ class Mechanism:
     constraints, and `problem` can change their values without compiling again. `ground` holds the shapes that
     are fixed in the world.
     """
+
+    bodies: tuple[Body, ...]
+    joints: tuple[Joint, ...]
+    forces: tuple[Potential | Force, ...]
+    constraints: tuple[Constraint, ...]
+    ground: tuple[Shape, ...]
+    gravity: Array
+    parameters: Mapping[str, Array]
+    _parts: Parts
+    _system: System
 
     def __init__(
         self,
@@ -47,16 +61,27 @@ class Mechanism:
         bodies = _checks.items("bodies", bodies, Body, "dm.Body")
         if not bodies:
             raise ModelError("A mechanism needs at least one body.")
-        elements: tuple[Element, ...] = (
-            *_checks.items("forces", forces, (Potential, Force), "dm.forces"),
-            *_checks.items("constraints", constraints, Constraint, "dm.constraints"),
-        )
+        forces = _checks.items("forces", forces, (Potential, Force), "dm.forces")
+        constraints = _checks.items("constraints", constraints, Constraint, "dm.constraints")
         joints = _checks.items("joints", joints, Joint, "dm.joints")
-        self._parts = parts = Parts(bodies, joints, elements, _checks.items("ground", ground, Shape, "dm.shapes"))
-        shared = checked_parameters(parameters)
+        ground = _checks.items("ground", ground, Shape, "dm.shapes")
+        gravity, shared = _checks.array("gravity", gravity, (3,)), checked_parameters(parameters)
+        self.__dict__.update(bodies=bodies, joints=joints, forces=forces, constraints=constraints, ground=ground)
+        parts = Parts(bodies, joints, (*forces, *constraints), ground)
         with compiling():
-            model = Lowering(parts, QUATERNIONS, _checks.array("gravity", gravity, (3,)), shared).model()
-        self._system = System._of(model, shared, parts.registers)
+            system = System._of(Lowering(parts, QUATERNIONS, gravity, shared).model(), shared, parts.registers)
+        self.__dict__.update(gravity=gravity, parameters=shared, _parts=parts, _system=system)
+
+    def replace(self, **changes: Any) -> Mechanism:
+        """A new mechanism with some arguments changed."""
+        arguments = {field.name: getattr(self, field.name) for field in fields(self) if field.name[0] != "_"}
+        for name in changes.keys() - arguments.keys():
+            raise unknown("argument", name, arguments)
+        return Mechanism(**arguments | changes)
+
+    def joint_space(self) -> JointSpace:
+        """Its kinematics and dynamics as functions of the joints' coordinates."""
+        return self._system._model.memo(JointSpace, lambda: JointSpace(self._system))
 
     def problem(
         self,

@@ -33,7 +33,7 @@ class Use:
     taps: Sequence[int] = ()
 
 
-def _names(kind: str, given: Sequence[str | None], defaults: Sequence[str]) -> dict[str, int]:
+def unique_names(kind: str, given: Sequence[str | None], defaults: Sequence[str]) -> dict[str, int]:
     """The number of each name. A part without one takes its default, made unique."""
     taken: set[str] = set()
     for name in filter(None, given):
@@ -60,10 +60,10 @@ class Parts:
     ) -> None:
         self.bodies, self.joints, self.elements, self.ground = bodies, joints, elements, ground
         self.shapes: list[Sequence[Shape]] = [*(body.shapes for body in bodies), ground]
-        self.body_names = _names("bodies", *[[body.name for body in bodies]] * 2)
-        self.joint_names = _names("joints", [j.name for j in joints], [f"{j.parent}-{j.child}" for j in joints])
+        self.body_names = unique_names("bodies", *[[body.name for body in bodies]] * 2)
+        self.joint_names = unique_names("joints", [j.name for j in joints], [f"{j.parent}-{j.child}" for j in joints])
         kinds = [f"{type(e).__name__} {'-'.join(e.bodies + e.joints)}" for e in elements]
-        self.element_names = _names("forces or constraints", [e.name for e in elements], kinds)
+        self.element_names = unique_names("forces or constraints", [e.name for e in elements], kinds)
 
         self.masses = np.array([body.mass for body in bodies])
         self.inertias = np.array([body.inertia for body in bodies])

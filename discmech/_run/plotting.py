@@ -35,6 +35,9 @@ _STYLES = {
     "semi-implicit-euler": ("#8C564B", "d"),
     "rk4": ("#555555", "X"),
     "dop853": ("#000000", "P"),
+    "projected-rk45": ("#44AA99", "H"),
+    "joint-semi-implicit-euler": ("#CC6677", "1"),
+    "joint-rk4": ("#AA4499", "2"),
 }
 
 

@@ -27,7 +27,7 @@ class Probe:
     def __init__(self, problem: Problem, method: Method) -> None:
         self.problem, self.method = problem._left_alone(), method
         self._motion = motion = self._begin(self.problem, 1.0)
-        self.compiled = motion.compiled
+        self.compiled = motion.compiled and motion.scheme.differentiable
         motion.row()
         self._root_weight = np.sqrt(motion.scheme.dynamics.metric.weight.of(motion.w))
 

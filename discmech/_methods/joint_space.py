@@ -1,0 +1,159 @@
+"""The classical route for a mechanism: an explicit method on the articulated-body algorithm."""
+
+from __future__ import annotations
+
+import casadi as ca
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._compile.memory import View
+from .._compile.program import Clear, Copy, Executable, Program, not_finite
+from .._errors import ModelError
+from .._model.model import Model
+from .._model.system import System
+from .._multibody.jointspace.armature import spanning_tree
+from .._multibody.jointspace.loops import Loops
+from .._multibody.jointspace.recursions import Recursions
+from .._multibody.jointspace.rows import Bodies, unheld
+from .._multibody.jointspace.tree import Tree
+from .explicit import TABLEAUS, Tableau
+from .method import Method
+from .scheme import Scheme
+
+#: A loop may start at a singular position, so its rank is also taken this far along the motion.
+_NUDGE = 1e-5
+
+
+class InJointSpace(Method):
+    """The method `base`, which is "euler", "semi-implicit-euler" or "rk4", on a mechanism's joint coordinates.
+
+    The joints of a spanning tree then hold exactly. Loops and constraints drift, unless `baumgarte` gives a time
+    T with which each obeys g'' + 2 g'/T + g/T² = 0 (Featherstone 2008, section 8.3).
+    """
+
+    def __init__(self, base: str, *, baumgarte: float | None = None, name: str | None = None) -> None:
+        if not isinstance(base, str) or base not in TABLEAUS:
+            raise ModelError(f"In joint space the base is one of {', '.join(TABLEAUS)}, not {base!r:.60}.")
+        self._tableau = TABLEAUS[base]
+        self._baumgarte = None if baumgarte is None else _checks.positive("baumgarte", baumgarte)
+        super().__init__(name or f"joint-{base}{'-baumgarte' if baumgarte else ''}", self._tableau.order, ())
+
+    def _build(self, model: Model) -> Scheme:
+        if model.source is None:
+            raise ModelError(f"{self.name!r} needs a dm.Mechanism. A System's coordinates are its own already.")
+        return JointRungeKutta(model, self._tableau, self._baumgarte)
+
+
+class TreeScheme(Scheme):
+    """Carries a tree's configuration x and velocities u, and reports the bodies' coordinates."""
+
+    differentiable = False
+
+    def __init__(self, model: Model, tree: Tree, armature: Array) -> None:
+        super().__init__(model)
+        memory, dynamics = self.memory, self.dynamics
+        self.recursions = r = Recursions(tree, memory, np.array(model.notes["gravity"]), armature)
+        self.bodies = Bodies(r, self.layout, dynamics.q, dynamics.v, dynamics.t)
+        self.x, self.u = self.carry("x", memory.like(r.x)), self.carry("v", memory.like(r.u))
+        # Following the quaternions through every step keeps each on the side where it started.
+        self._recent = self.carry("recent", self.layout.coordinates())
+        self.find_bodies: Program = [r.locate(dynamics.q, self._recent), r.body_velocities(dynamics.q, dynamics.v)]
+        self.enter: Program = [Copy(r.x, self.x), Copy(r.u, self.u), Copy(dynamics.t, self.t)]
+        self.observe = [self.enter, r.place, r.move, self.find_bodies, dynamics.update]
+        #: What begins a step, once the bodies are located.
+        self.remember: Program = [Copy(self._recent, dynamics.q), self.layout.latch(dynamics.q)]
+        self.loads = self.bodies.load()
+        self._configure = Executable([r.configure(r.a), Copy(self.x, r.x)])
+
+    def moved(self, x: View, step: View) -> Program:
+        """Set the tree's configuration to where the constant velocities `step` take x in the time h."""
+        r = self.recursions
+        return r.each(
+            lambda g: self.memory.assign(
+                {r.x[g.configuration]: g.mobilizer.moved(x[g.configuration].x, self.h.x * step[g.freedoms].x)}
+            )
+        )
+
+    def commit(self) -> Program:
+        """Make the tree's x and u the state, unless they are not finite."""
+        r, assign, total = self.recursions, self.memory.assign, self.memory.field()
+        check = self.require_finite(total, lambda w: f"{not_finite(self.loads, w) or 'the state'} is not finite")
+        # The squares overflow while the energy can still be reported.
+        sums = [assign(add={total: field.x**4}) for field in (r.x, r.u)]
+        return [sums, check, Copy(self.x, r.x), Copy(self.u, r.u)]
+
+    def start(self, w: Array, system: System, q: Array, v: Array) -> None:
+        r = self.recursions
+        r.a.of(w)[:], self.u.of(w)[:] = r.tree.state(system, q, v, self.t.of(w)[0])
+        self._recent.of(w)[:] = q.ravel()
+        self._configure(w)
+
+
+class JointRungeKutta(TreeScheme):
+    def __init__(self, model: Model, tableau: Tableau, baumgarte: float | None) -> None:
+        super().__init__(model, *spanning_tree(model))
+        r, memory, assign, h = self.recursions, self.memory, self.memory.assign, self.h.x
+        self.settings = [baumgarte or 0.0]
+        self._loops = loops = Loops(self.bodies) if unheld(r.tree, model) else None
+        accelerate: list[Program] = [self.loads, r.forward_dynamics()]
+        if loops:
+            self.carry("rank", loops.rank)
+            accelerate += [r.mass_matrix, r.factor, loops.close(baumgarte)]
+        self._accelerate: Program = accelerate
+
+        pending = {term: memory.like(work) for term, work in self.work.items()}
+        multipliers = (
+            {t.piece: rows for t, rows in zip(loops.rows.terms, loops.rows.numbers, strict=True)} if loops else {}
+        )
+        powers = {term: self.bodies.at(term, self.layout.powers[term]) for term in pending}
+        for term in pending:
+            if loops and term.piece in multipliers:
+                powers[term] = ca.dot(powers[term], loops.multipliers[multipliers[term.piece]].x)
+
+        slopes = [(memory.like(r.x), memory.like(r.u)) for _ in tableau.rows]
+        normalise = r.each(
+            lambda g: (
+                assign({r.x[g.configuration]: g.mobilizer.normalised(r.x[g.configuration].x)})
+                if g.mobilizer.joint._ball
+                else []
+            )
+        )
+
+        def ahead(row: list[float]) -> Program:
+            dx, du = (h * sum(a * k[j].x for a, k in zip(row, slopes, strict=False)) for j in (0, 1))
+            clock = assign({self.dynamics.t: self.t.x + sum(row) * h})
+            return [assign({r.x: self.x.x + dx}), assign({r.u: self.u.x + du}), normalise, clock]
+
+        def rates(field: View) -> Program:
+            return r.each(
+                lambda g: assign({field[g.configuration]: g.mobilizer.rate(r.x[g.configuration].x, r.u[g.freedoms].x)})
+            )
+
+        stages: list[Program] = [[Clear(field) for field in pending.values()]]
+        for row, weight, (dx, du) in zip([[], *tableau.rows[:-1]], tableau.rows[-1], slopes, strict=True):
+            stages += [ahead(row) if row else self.enter, r.place, r.move]
+            stages += [self.find_bodies if self.loads or loops else []] if row else [self.find_bodies, self.remember]
+            stages += [accelerate, rates(dx), Copy(du, r.a)]
+            stages += [assign(add={field: weight * h * powers[term]}) for term, field in pending.items()]
+        self.step = [
+            [stages, ahead(tableau.rows[-1]), self.moved(self.x, r.u) if tableau.new_velocity else []],
+            [self.commit(), [assign(add={self.work[term]: field.x}) for term, field in pending.items()]],
+        ]
+        self._nudge = self.moved(self.x, r.a)
+
+    def start(self, w: Array, system: System, q: Array, v: Array) -> None:
+        super().start(w, system, q, v)
+        r, loops = self.recursions, self._loops
+        if loops is None:
+            return
+        probe: Program = [r.place, r.move, self.find_bodies, self._accelerate]
+        here, there = self.cache.memo(
+            "rank", lambda: [Executable([first, probe]) for first in (self.enter, self._nudge)]
+        )
+        loops.rank.of(w)[:] = loops.rows.size
+        here(w)
+        rank, direction = loops.found.of(w)[0], self.u.of(w) if v.any() else r.a.of(w)
+        r.a.of(w)[:] = _NUDGE / self.h.of(w) * direction / (np.abs(direction).max() or 1.0)
+        there(w)
+        loops.rank.of(w)[:] = max(rank, loops.found.of(w)[0])

@@ -1,0 +1,361 @@
+"""`JointSpace`: the recursive algorithms as functions of one state, or of a batch of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ... import _checks
+from ..._checks import Array, Indices
+from ..._compile import loops
+from ..._compile.memory import Call, Memory, View, slots_of
+from ..._compile.program import Clear, Copy, Executable, Program
+from ..._compile.symbol import column, symbols
+from ..._errors import ModelError, unknown
+from ..._model.layout import Layout
+from ..._model.model import Memo
+from ..._model.problem import Problem
+from ..._model.system import System
+from .. import rotations
+from ..body import GROUND
+from ..parts import unique_names
+from .armature import spanning_tree
+from .loops import Loops
+from .recursions import Recursions
+from .rows import Bodies, unheld
+from .tree import DEPTH, LAST, LINK, PARENT, ROW, Group, Tree
+
+#: The most numbers in one dense result, which is 8 GB.
+_RESULT_LIMIT = 10**9
+#: Singular values of the scaled constraint Jacobian below this count as zero.
+_RANK_TOLERANCE = 1e-8
+
+
+class _Function:
+    """The fields of one function. Only a `regular` one has the armature."""
+
+    def __init__(self, system: System, *, constrained: bool, regular: bool) -> None:
+        model = system._model
+        self.layout = Layout(model) if constrained else None
+        self.memory = self.layout.memory if self.layout else Memory()
+        tree = model.memo(Tree, lambda: Tree(model.source))
+        extra = spanning_tree(model)[1] if regular else np.zeros(tree.size)
+        self.recursions = recursions = Recursions(tree, self.memory, np.array(model.notes["gravity"]), extra)
+        self.q, self.t = self.memory.like(recursions.u), self.memory.field()
+        self.place: Program = [recursions.configure(self.q), recursions.place]
+
+    def loops(self) -> tuple[Loops, Bodies, Program]:
+        """The constraints, and a program to play after `place` that locates their bodies."""
+        layout, recursions = self.layout, self.recursions
+        assert layout
+        bodies = Bodies(recursions, layout, layout.coordinates(), layout.coordinates(), self.t)
+        parts = recursions.tree.parts
+
+        def wind(group: Group) -> list[Call]:
+            values = column(group.mobilizer.joint._registers(symbols(self.q[group.freedoms].x, (-1,))))
+            taps = parts.first_register[recursions.tree.joint[group.links], None] + np.arange(values.numel())
+            return self.memory.assign({layout.registers[taps]: values}) if taps.size else []
+
+        return Loops(bodies), bodies, [recursions.each(wind), recursions.locate(bodies.q)]
+
+
+class JointSpace:
+    """A mechanism in the coordinates of a spanning tree of its joints. `Mechanism.joint_space()` gives it.
+
+    A state's q, v, a and tau each have `size` entries, with the joints in the order of `joint_names`, at the
+    `slices`. They mean what `run.joint(name).position` and `.velocity` do. Arguments may have leading axes,
+    which broadcast, and results then have them too. Gravity acts, and the mechanism's `forces` do not.
+    """
+
+    def __init__(self, system: System) -> None:
+        self._system, self._cache = system, Memo()
+        model = system._model
+        self._tree = tree = model.memo(Tree, lambda: Tree(model.source))
+        parts, links = tree.parts, np.lexsort([tree.body, tree.joint])
+        self.body_names = tuple(parts.body_names)
+        roots = [f"{GROUND}-{self.body_names[body]}" for body in tree.body[links[tree.joint[links] < 0]]]
+        names = list(unique_names("joints", [*parts.joint_names, *[None] * len(roots)], [*parts.joint_names, *roots]))
+        self.joint_names = (*names[len(parts.joints) :], *(names[k] for k in tree.joint[links] if k >= 0))
+        self.size = tree.size
+        ends = np.append(0, np.cumsum(np.diff(tree.first)[links])).tolist()
+        self.slices = MappingProxyType(dict(zip(self.joint_names, map(slice, ends, ends[1:]), strict=True)))
+        self._links = dict(zip(self.joint_names, links.tolist(), strict=True))
+        #: The tree's own number of each freedom.
+        self._order = np.array([k for link in links for k in range(*tree.first[link : link + 2])], dtype=np.int64)
+        self._constrained = bool(unheld(tree, model))
+
+    def state(self, source: Any) -> tuple[Array, Array]:
+        """The q and v of a problem's initial state, or of all the saved states of a run."""
+        notes = source.system._model.notes if isinstance(source, Problem) else getattr(source, "_notes", None)
+        if notes is None:
+            raise ModelError(f"state takes a problem or a run, but it was given {source!r:.60}.")
+        own = self._system._model.notes
+        if any(notes.get(kind, {}).get("names") != own[kind]["names"] for kind in ("bodies", "joints")):
+            raise ModelError("That problem or run is of another mechanism.")
+        if isinstance(source, Problem):
+            q, v = self._tree.state(source.system, *source._state(), source.t0)
+        else:
+            blocks = source._parts.q.shape
+            joints = (source._arrays["joints", quantity] for quantity in ("position", "velocity"))
+            q, v = self._tree.gather(next(joints), next(joints), source.q.reshape(blocks), source.v.reshape(blocks))
+        return q[..., self._order], v[..., self._order]
+
+    def forward_kinematics(self, q: ArrayLike) -> Array:
+        """For each of the `body_names`, its centre of mass and then its quaternion: shape (bodies, 7)."""
+
+        def build(f: _Function) -> _Plan:
+            poses = f.memory.field(len(self.body_names), 7)
+            return [f.place, f.recursions.locate(poses)], [], poses.slots
+
+        return self._run("poses", build, {"q": q})
+
+    def jacobian(self, q: ArrayLike, body: str, *, at: ArrayLike | None = None) -> Array:
+        """The matrix (6, size) from v to the velocity of a point of the body, then its angular velocity.
+
+        Both are in world axes. The point is the one that was `at` as assembled, by default the centre of mass.
+        """
+        tree, number = self._tree, self._body(body)
+
+        def build(f: _Function) -> _Plan:
+            origins = f.recursions.frames[tree.freedoms[:, LINK]].slots[:, :3]
+            return f.place, [], np.hstack([f.recursions.axes.slots, origins])
+
+        linear, angular, origins = np.split(self._run("axes", build, {"q": q}), 3, axis=-1)
+        pose = self.forward_kinematics(q)[..., number, :]
+        arm = np.zeros(3) if at is None else _checks.array("at", at, (3,)) - tree.parts.centres[number]
+        turn = rotations.matrix(np.moveaxis(pose[..., 3:], -1, 0))
+        point = pose[..., :3] + np.einsum("ij...,j->...i", turn, arm @ tree.parts.rotations[number])
+        columns = np.concatenate([linear + np.cross(angular, point[..., None, :] - origins), angular], axis=-1)
+        supports, k = np.zeros((tree.size, 1)), tree.links[tree.link[number], LAST]
+        while k >= 0:
+            supports[k], k = 1.0, tree.freedoms[k, PARENT]
+        return np.swapaxes((columns * supports)[..., self._order, :], -1, -2)
+
+    def inverse_dynamics(self, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Array:
+        """The spanning tree's efforts tau for the acceleration a, by the recursive Newton-Euler algorithm."""
+
+        def build(f: _Function) -> _Plan:
+            r = f.recursions
+            return [f.place, r.move, r.inverse_dynamics], [r.u, r.a], self._slots(r.tau)
+
+        return self._run("inverse", build, {"q": q, "v": v, "a": a})
+
+    def mass_matrix(self, q: ArrayLike) -> Array:
+        """The spanning tree's, by the composite-rigid-body algorithm."""
+        return self._matrix(q, factored=False)
+
+    def mass_factors(self, q: ArrayLike) -> tuple[Array, Array]:
+        """L and the diagonal d with H = Lᵀ diag(d) L. L[i, j] is zero unless j is i or supports it."""
+        L = self._matrix(q, factored=True)
+        diagonal = np.einsum("...ii->...i", L)
+        d = diagonal.copy()
+        diagonal[...] = 1
+        return L, d
+
+    def forward_dynamics(
+        self, q: ArrayLike, v: ArrayLike, tau: ArrayLike, *, t: ArrayLike = 0.0, algorithm: str = "aba"
+    ) -> Array:
+        """The acceleration under the efforts tau, which keeps the loops and constraints as they are at the time t.
+
+        The `algorithm` is "aba", the articulated-body algorithm, or "crba", which factors the mass matrix.
+        """
+        if algorithm not in ("aba", "crba"):
+            raise unknown("algorithm", algorithm, ["aba", "crba"])
+
+        def build(f: _Function) -> _Plan:
+            r, applied = f.recursions, f.memory.like(f.q)
+            factor: Program = [r.mass_matrix, r.factor] if self._constrained or algorithm == "crba" else []
+            program: list[Program] = [f.place, r.move, factor]
+            if algorithm == "aba":
+                applied = r.tau
+                program.append(r.forward_dynamics())
+            else:
+                program += [Clear(r.a), r.inverse_dynamics, f.memory.assign({r.a: applied.x - r.tau.x}), r.solve(r.a)]
+            if self._constrained:
+                closure, bodies, locate = f.loops()
+                program += [r.accelerate, locate, r.body_velocities(bodies.q, bodies.v), closure.close()]
+            return program, [r.u, applied], self._slots(r.a)
+
+        arguments = {"q": q, "v": v, "tau": tau}
+        a = self._run(algorithm, build, arguments, t, constrained=self._constrained, regular=True)
+        return self._determined(a, q, v, tau)
+
+    def hybrid_dynamics(
+        self, q: ArrayLike, v: ArrayLike, a: ArrayLike, tau: ArrayLike, *, prescribed: str | Sequence[str]
+    ) -> tuple[Array, Array]:
+        """The spanning tree's whole a and tau, given a for the `prescribed` joints and tau for the others."""
+        flags = np.zeros(len(self._links))
+        for name in _checks.items("prescribed", prescribed, str, "joint names"):
+            if name not in self._links:
+                raise unknown("joint", name, self._links)
+            flags[self._links[name]] = 1
+
+        def build(f: _Function) -> _Plan:
+            r, given, applied = f.recursions, f.memory.field(len(flags)), f.memory.like(f.q)
+            solve: Program = [Copy(applied, r.tau), r.move, r.forward_dynamics(given), r.move, r.inverse_dynamics]
+            flag = given[self._tree.freedoms[:, LINK]].x
+            keep = f.memory.assign({r.tau: flag * r.tau.x + (1 - flag) * applied.x})
+            inputs = [r.u, r.a, r.tau, given[self._tree.freedoms[:, LINK]]]
+            return [f.place, solve, keep], inputs, np.stack([self._slots(r.a), self._slots(r.tau)])
+
+        mask = flags[self._tree.freedoms[self._order, LINK]]
+        both = self._run("hybrid", build, {"q": q, "v": v, "a": a, "tau": tau, "prescribed": mask}, regular=True)
+        return self._determined(both[..., 0, :], q, v, both[..., 1, :]), both[..., 1, :]
+
+    def operational_inertia(self, q: ArrayLike, body: str, *, at: ArrayLike | None = None, t: ArrayLike = 0.0) -> Array:
+        """(J H⁻¹ Jᵀ)⁻¹ for the `jacobian` J, on the motions that the loops and constraints allow.
+
+        Where the body has fewer than six freedoms, that is a pseudoinverse.
+        """
+        L, d = self.mass_factors(q)
+        allowed = self._allowed(q, t)[0]
+        # With H = MᵀM, the rows of J Z (M Z)⁺ have the products J Z (Zᵀ H Z)⁺ Zᵀ Jᵀ.
+        root = np.sqrt(np.abs(d))[..., None] * L @ allowed
+        response = self.jacobian(q, body, at=at) @ allowed @ np.linalg.pinv(root, rtol=1e-12)
+        inverse = np.linalg.pinv(response, rtol=1e-10)
+        inertia: Array = np.swapaxes(inverse, -1, -2) @ inverse
+        return inertia
+
+    def constraints(self, q: ArrayLike, *, t: ArrayLike = 0.0) -> Array:
+        """The equations g of the joints that close loops, and then of the mechanism's constraints."""
+        return self._closure(q, t)[..., 0]
+
+    def constraint_jacobian(self, q: ArrayLike, *, t: ArrayLike = 0.0) -> Array:
+        """The matrix K with dg/dt = K v, apart from what the time itself adds."""
+        return self._closure(q, t)[..., 2:]
+
+    def rank(self, q: ArrayLike, *, t: ArrayLike = 0.0) -> Any:
+        """How many of the constraints are independent."""
+        return self._allowed(q, t)[1]
+
+    def mobility(self, q: ArrayLike, *, t: ArrayLike = 0.0) -> Any:
+        """How many freedoms the constraints leave."""
+        return self.size - self.rank(q, t=t)
+
+    def __repr__(self) -> str:
+        return f"<JointSpace: {len(self.joint_names)} joints, {self.size} coordinates>"
+
+    def _body(self, name: str) -> int:
+        if not isinstance(name, str) or name not in self._tree.parts.body_names:
+            raise unknown("body", name, self.body_names)
+        return self._tree.parts.body_names[name]
+
+    def _slots(self, field: View) -> Indices:
+        return np.take(field.slots, self._order)
+
+    def _closure(self, q: ArrayLike, t: ArrayLike) -> Array:
+        """For each constraint: its value, its scale, and its row of K."""
+        if not self._constrained:
+            return np.zeros((*self.forward_kinematics(q).shape[:-2], 0, 2 + self.size))
+
+        def build(f: _Function) -> _Plan:
+            closure, bodies, locate = f.loops()
+            rows, values = closure.rows, f.memory.like(closure.multipliers)
+            evaluate = [
+                f.memory.assign({values[numbers]: bodies.at(term, term.value)})
+                for term, numbers in zip(rows.terms, rows.numbers, strict=True)
+            ]
+            slots = np.hstack([values.slots, rows.scales.slots, closure.K.slots[:, self._order]])
+            return [f.place, locate, evaluate, closure.jacobian], [], slots
+
+        return self._run("closure", build, {"q": q}, t, constrained=True)
+
+    def _allowed(self, q: ArrayLike, t: ArrayLike) -> tuple[Array, Any]:
+        """Columns that span the velocities with K v = 0, some of them zero, and the rank of K."""
+        closure = self._closure(q, t)
+        if not self._constrained:
+            return np.eye(self.size), np.zeros(closure.shape[:-2], dtype=int)[()]
+        # Scaled by inertias, the singular values have no units, and are about one at most.
+        inertias = np.abs(np.einsum("...ii->...i", self.mass_matrix(q)))
+        units = 1 / np.sqrt(np.maximum(inertias, 1e-6 * inertias.max(axis=-1, keepdims=True) + 1e-300))
+        scales = np.sqrt(np.where(closure[..., 1:2] > 0, closure[..., 1:2], 1.0))
+        _, values, directions = np.linalg.svd(closure[..., 2:] / scales * units[..., None, :])
+        rank = (values > _RANK_TOLERANCE).sum(axis=-1)
+        free = np.arange(self.size) >= rank[..., None]
+        return units[..., None] * np.swapaxes(directions, -1, -2) * free[..., None, :], rank
+
+    def _determined(self, a: Array, q: ArrayLike, v: ArrayLike, tau: ArrayLike) -> Array:
+        """Refuse an acceleration that only the armature resists."""
+        extra = spanning_tree(self._system._model)[1][self._order]
+        if extra.any():
+            efforts = np.abs(self.inverse_dynamics(q, v, np.zeros(self.size))) + np.abs(np.asarray(tau, dtype=float))
+            loaded = np.abs(extra * a) > 1e-5 * efforts.max(axis=-1, keepdims=True)
+            if loaded.any():
+                k = np.argwhere(loaded)[0, -1]
+                name = next(name for name, part in self.slices.items() if k < part.stop)
+                raise ModelError(
+                    f"The mass matrix is singular: an effort acts on joint {name!r}, which has no inertia."
+                )
+        return a
+
+    def _matrix(self, q: ArrayLike, *, factored: bool) -> Array:
+        def build(f: _Function) -> _Plan:
+            r, freedoms, n = f.recursions, self._tree.freedoms, self.size
+            slots, place = np.full((n, n), -1), np.argsort(self._order)
+            i = j = np.arange(n)
+            while len(i):
+                slots[place[i], place[j]] = r.H.start + freedoms[i, ROW] + freedoms[j, DEPTH]
+                j = freedoms[j, PARENT]
+                i, j = i[j >= 0], j[j >= 0]
+            program: Program = [f.place, r.mass_matrix, r.factor if factored else []]
+            return program, [], slots if factored else np.maximum(slots, slots.T)
+
+        _require_room(self.size**2)
+        return self._run(("matrix", factored), build, {"q": q}, regular=factored)
+
+    def _run(
+        self,
+        key: Hashable,
+        build: Callable[[_Function], _Plan],
+        arguments: dict[str, ArrayLike],
+        t: ArrayLike = 0.0,
+        *,
+        constrained: bool = False,
+        regular: bool = False,
+    ) -> Array:
+        def link() -> tuple[Executable, Array, Indices, Indices, tuple[int, ...]]:
+            f = _Function(self._system, constrained=constrained, regular=regular)
+            program, fields, slots = build(f)
+            inputs = np.concatenate([*map(self._slots, [f.q, *fields]), slots_of([f.t])])
+            outputs = np.column_stack([slots[slots >= 0], np.flatnonzero(slots >= 0)])
+            w = f.layout.workspace(self._system._shared) if f.layout else f.memory.workspace()
+            return Executable(program), w, inputs, outputs, slots.shape
+
+        arrays = [self._checked(name, value) for name, value in arguments.items()]
+        arrays.append(_checks.array("t", t)[..., None])
+        try:
+            batch = np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
+        except ValueError:
+            shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(arguments, arrays, strict=False))
+            raise ModelError(f"The arguments' leading axes do not match: {shapes}, t {np.shape(t)}.") from None
+        play, w, inputs, outputs, shape = self._cache.memo(key, link)
+        states, width = int(np.prod(batch)), int(np.prod(shape))
+        _require_room(states * width)
+        given = np.concatenate([np.broadcast_to(x, (*batch, x.shape[-1])) for x in arrays], axis=-1)
+        found = np.zeros((states, width))
+        loops.each(play.code, w.copy(), given.reshape(states, len(inputs)), inputs, found, outputs)
+        return found.reshape((*batch, *shape))
+
+    def _checked(self, name: str, value: ArrayLike) -> Array:
+        array = _checks.array(name, value)
+        if not array.ndim:
+            return np.full(self.size, array)
+        if array.shape[-1] != self.size:
+            raise ModelError(
+                f"The last axis of {name} must have an entry for each of the {self.size} joint coordinates, "
+                f"but its shape is {array.shape}."
+            )
+        return array
+
+
+#: A program, the fields that take the arguments after q, and the slots of the result, or -1 where it is zero.
+_Plan = tuple[Program, Sequence[View], Indices]
+
+
+def _require_room(numbers: int) -> None:
+    if numbers > _RESULT_LIMIT:
+        raise ModelError(f"The result would have {numbers:,} numbers, and the limit is {_RESULT_LIMIT:,}.")

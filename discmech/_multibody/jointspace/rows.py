@@ -1,0 +1,101 @@
+"""A model's forces and constraints, which are functions of the bodies, brought onto a tree's links."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import casadi as ca
+import numpy as np
+
+from ..._checks import Indices
+from ..._compile.memory import Call, View
+from ..._compile.program import Clear, Program
+from ..._compile.symbol import SX
+from ..._model.layout import Bound, Layout
+from ..._model.model import Model, Piece, jacobian
+from . import spatial
+from .recursions import Recursions
+from .tree import Tree
+
+
+def unheld(tree: Tree, model: Model) -> list[Piece]:
+    """The constraints that the tree does not keep by itself."""
+    pieces = []
+    for piece in model.constraints:
+        if piece.joints is None:
+            pieces += [] if piece.intrinsic else [piece]
+        elif not tree.holds[piece.joints].all():
+            pieces.append(piece.select(np.flatnonzero(~tree.holds[piece.joints])))
+    return pieces
+
+
+class Bodies:
+    """The bodies' coordinates q and v at the time t, beside the tree's."""
+
+    def __init__(self, recursions: Recursions, layout: Layout, q: View, v: View, t: View) -> None:
+        self.recursions, self.layout, self.q, self.v, self.t = recursions, layout, q, v, t
+
+    def at(self, term: Bound, expression: SX) -> SX:
+        return term.at(expression, self.q[term.on].x, self.v[term.on].x, self.t.x)
+
+    def wrenches(self, on: Indices, loads: SX) -> SX:
+        """Each column of `loads`, on the coordinates of the bodies `on`, as forces on their links."""
+        bodies = self.q[on].x.reshape((7, -1))
+        origins = self.recursions.frames[self.recursions.tree.link[on]].x.reshape((16, -1))[:3, :]
+        return ca.vertcat(
+            *(
+                spatial.wrench(bodies[:, k], load, origins[:, k])
+                for loaded in ca.horzsplit(loads)
+                for k, load in enumerate(ca.vertsplit(loaded, 7))
+            )
+        )
+
+    def load(self) -> Program:
+        """Take the potentials and forces from the links' `bias`. The first Lagrangian term is the bodies' own."""
+        layout, memory = self.layout, self.layout.memory
+        forces = [(term, ca.gradient(term.value, term.q)) for term in layout.lagrangian[1:]]
+        forces += [(term, term.value) for term in layout.forces]
+        if not forces:
+            return []
+        total, loaded = layout.coordinates(), np.unique(np.concatenate([term.on.ravel() for term, _ in forces]))
+        bias = self.recursions.bias[self.recursions.tree.link[loaded]]
+        return [
+            Clear(total),
+            [memory.assign(add={total[term.on]: self.at(term, force)}, name=term.name) for term, force in forces],
+            memory.assign(add={bias: -self.wrenches(loaded[:, None], total[loaded].x)}),
+        ]
+
+
+class Rows:
+    """The rows of some functions of the bodies. The gradient of each is a force on each link that it touches.
+
+    After `evaluate`, row r's forces are those of `forces` from `first[r]` to `first[r + 1]`, on the `links`.
+    """
+
+    def __init__(self, bodies: Bodies, pieces: Sequence[Piece]) -> None:
+        memory = bodies.layout.memory
+        self.terms = [bodies.layout.bind(piece) for piece in pieces]
+        counts = [piece.width * len(piece.on) for piece in pieces]
+        self.size = sum(counts)
+        #: For each term, the rows of each instance.
+        self.numbers = [
+            first + np.arange(count).reshape(len(piece.on), -1)
+            for piece, first, count in zip(pieces, np.cumsum([0, *counts]), counts, strict=False)
+        ]
+        self.first: Indices = np.append(0, np.cumsum(np.repeat([piece.on.shape[1] for piece in pieces], counts)))
+        self.first = self.first.astype(np.int64)
+        touched = [np.repeat(piece.on, piece.width, axis=0).ravel() for piece in pieces]
+        self.links: Indices = bodies.recursions.tree.link[np.concatenate([self.first[:0], *touched])]
+        self.forces = memory.field(len(self.links), 6)
+        #: Each row's response to its own unit impulse, roughly, if the bodies were free.
+        self.scales = memory.field(self.size)
+        assert bodies.layout.model.weights
+        inverse = memory.constant(1 / bodies.layout.model.weights[0])
+        self.evaluate: list[Call] = []
+        for term, rows in zip(self.terms, self.numbers, strict=True):
+            G = bodies.at(term, term.derive(jacobian))
+            forces = self.forces[self.first[rows[:, :1]] + np.arange(rows.shape[1] * term.on.shape[1])]
+            self.evaluate += memory.assign(
+                {forces: bodies.wrenches(term.on, ca.densify(G.T)), self.scales[rows]: (G * G) @ inverse[term.on].x},
+                name=term.name,
+            )

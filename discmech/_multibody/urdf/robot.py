@@ -1,0 +1,159 @@
+"""`load_urdf`: a URDF's tree of links and joints, as a mechanism."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ..._errors import ModelError, printable, unknown
+from .. import rotations
+from ..body import GROUND
+from ..couplings import Gear, Prescribed
+from ..elements import Constraint
+from ..forces import JointDamper
+from ..joints import Free, Joint, Planar, Prismatic, Revolute, Weld
+from ..mechanism import Mechanism
+from . import document, links
+from .document import XACRO, Tag
+from .links import HOME, Pose
+
+_TYPES = ("revolute", "continuous", "prismatic", "fixed", "floating", "planar")
+_FLOATING_BASE = "floating_base"
+
+
+def load_urdf(path: str | os.PathLike[str], floating_base: bool = False) -> Mechanism:
+    """The mechanism in a URDF file, assembled with every joint at zero and its root link at the origin.
+
+    Each link is a body, and each fixed joint a weld. The root is welded to the ground, or with `floating_base`
+    it is on a free joint of that name. Links whose inertias are unphysical load as they are, with one warning.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"load_urdf needs the path of a file, but it was given {path!r:.60}.")
+    try:
+        mechanism, faults = _mechanism(document.read(Path(path).expanduser()), floating_base=bool(floating_base))
+    except ModelError as error:
+        raise ModelError(f"In {printable(os.fspath(path))}, {error}") from None
+    if faults:
+        warnings.warn(f"{printable(Path(path).name)} has links with {faults}.", stacklevel=2)
+    return mechanism
+
+
+def _named(robot: Tag, kind: str) -> dict[str, Tag]:
+    tags: dict[str, Tag] = {}
+    for tag in robot.all(kind):
+        if tags.setdefault(tag.text("name"), tag) is not tag:
+            tag.refuse(f"two {kind}s have the name {tag.text('name')!r}.")
+    return tags
+
+
+def _end(joint: Tag, which: str, known: Mapping[str, Tag]) -> str:
+    name = joint.find(which).text("link")
+    if name not in known:
+        joint.refuse(f"the {which} of joint {joint.text('name')!r} is not defined. {unknown('link', name, known)}")
+    return name
+
+
+def _type(joint: Tag) -> str:
+    kind = joint.text("type").lower()
+    if kind not in _TYPES:
+        joint.refuse(f"in joint {joint.text('name')!r}: {unknown('type', kind, _TYPES)}")
+    return kind
+
+
+def _mechanism(robot: Tag, *, floating_base: bool) -> tuple[Mechanism, str]:
+    if robot.name != "robot":
+        robot.refuse(f"a URDF's root tag is <robot>, but this is <{robot.name}>.")
+    for tag in robot.children:
+        if tag.name.startswith("xacro:") and tag.name not in ("xacro:property", "xacro:arg"):
+            tag.refuse(f"<{tag.name}> has not been expanded. {XACRO}")
+    link_tags, joint_tags = _named(robot, "link"), _named(robot, "joint")
+    if not link_tags:
+        robot.refuse("the robot has no links.")
+
+    inboard: dict[str, Tag] = {}
+    children = defaultdict(list)
+    for tag in joint_tags.values():
+        child = _end(tag, "child", link_tags)
+        if inboard.setdefault(child, tag) is not tag:
+            tag.refuse(f"link {child!r} is the child of two joints, but a URDF is a tree.")
+        children[_end(tag, "parent", link_tags)].append(child)
+    roots = [name for name in link_tags if name not in inboard]
+    if len(roots) > 1:
+        link_tags[roots[1]].refuse(f"no joint connects link {roots[1]!r} to link {roots[0]!r}.")
+    # A root called world whose children float has a floating base already.
+    floats = any(_type(inboard[child]) == "floating" for root in roots for child in children[root])
+    grounded = bool({"world", GROUND} & {*roots}) and (floats or not floating_base) and len(link_tags) > 1
+    spare = next(name for n in range(len(link_tags) + 1) if (name := f"{GROUND} link" + "'" * n) not in link_tags)
+    names = {name: name for name in link_tags} | {GROUND: spare} | (dict.fromkeys(roots, GROUND) if grounded else {})
+
+    poses, reached = dict.fromkeys(roots, HOME), list(roots)
+    leaders = {names[root]: names[root] if floating_base and not grounded else None for root in roots}
+    for parent in reached:
+        for child in children[parent]:
+            poses[child] = poses[parent].then(links.origin(inboard[child]))
+            leaders[names[child]] = leaders[names[parent]] if _type(inboard[child]) == "fixed" else names[child]
+            reached.append(child)
+    for name in (name for name in link_tags if name not in poses):
+        inboard[name].refuse(f"link {name!r} is on or beyond a loop of joints, but a URDF is a tree.")
+
+    bodies = [links.body(tag, names[name], poses[name]) for name, tag in link_tags.items() if names[name] != GROUND]
+    joints = [_joint(tag, names[_end(tag, "parent", link_tags)], names[c], poses[c]) for c, tag in inboard.items()]
+    if floating_base and not grounded:
+        base = _FLOATING_BASE if _FLOATING_BASE not in joint_tags else None
+        joints.insert(0, Free(GROUND, names[roots[0]], at=HOME.position, name=base))
+    elif not grounded:
+        joints.insert(0, Weld(GROUND, names[roots[0]], at=HOME.position))
+    dampers = [
+        JointDamper(name, damping=damping, name=f"{name} damping")
+        for name, tag in joint_tags.items()
+        if _type(tag) != "fixed" and (damping := tag.find("dynamics").number("damping", 0))
+    ]
+    ground = links.shapes(link_tags[roots[0]], HOME.position) if grounded else []
+    mechanism = Mechanism(bodies, joints, forces=dampers, constraints=list(_mimics(joint_tags)), ground=ground)
+    return mechanism, links.faults(bodies, leaders)
+
+
+def _joint(tag: Tag, parent: str, child: str, pose: Pose) -> Joint:
+    name, kind, R = tag.text("name"), _type(tag), rotations.matrix(pose.quaternion)
+    if kind == "fixed":
+        return Weld(parent, child, at=pose.position, name=name)
+    if kind == "floating":
+        joint: Joint = Free(parent, child, at=pose.position, name=name)
+        joint._axes = R
+        return joint
+    axis = tag.find("axis").numbers("xyz", [1, 0, 0])
+    if not axis.any():
+        tag.refuse(f"the axis of joint {name!r} is zero.")
+    if kind == "planar":
+        joint = Planar(parent, child, at=pose.position, axis=R @ axis, name=name)
+        joint._axes = R @ rotations.axes_about(rotations.unit("An axis", axis))
+        return joint
+    limit = tag.find("limit")
+    lower, upper = (limit.number(key, 0, finite=False) for key in ("lower", "upper"))
+    # The format's default of zero for both would lock the joint, which no file means by it.
+    if kind == "continuous" or lower > upper or lower == upper == 0:
+        lower, upper = -np.inf, np.inf
+    most = [abs(limit.number(key, 0, finite=False)) or np.inf for key in ("effort", "velocity")]
+    limits = [lower, upper, *most] if tag.all("limit") else None
+    return (Prismatic if kind == "prismatic" else Revolute)(
+        parent, child, at=pose.position, axis=R @ axis, limits=limits, name=name
+    )
+
+
+def _mimics(joints: Mapping[str, Tag]) -> Iterator[Constraint]:
+    for name, tag in joints.items():
+        for mimic in tag.all("mimic")[: _type(tag) != "fixed"]:
+            driver, offset = mimic.text("joint"), mimic.number("offset", 0)
+            if driver not in joints:
+                mimic.refuse(f"joint {name!r} mimics one that is not defined. {unknown('joint', driver, joints)}")
+            if driver == name or {"floating", "planar"} & {_type(tag), _type(joints[driver])}:
+                mimic.refuse(f"joint {name!r} cannot mimic {driver!r}: that takes two joints of one coordinate each.")
+            if _type(joints[driver]) == "fixed":
+                yield Prescribed(name, offset, name=f"{name} mimic")
+            else:
+                yield Gear(driver, name, ratio=mimic.number("multiplier", 1), offset=offset, name=f"{name} mimic")
