@@ -12,6 +12,7 @@ from ._model.terms import Term
 from ._multibody.body import Body
 from ._multibody.mechanism import Mechanism
 from ._multibody.urdf.robot import load_urdf
+from ._multibody.workspace import WorkspaceController
 from ._run.driver import integrate
 from ._run.trajectory import Trajectory, load
 from ._studies.audit import audit
@@ -30,6 +31,7 @@ __all__ = [
     "System",
     "Term",
     "Trajectory",
+    "WorkspaceController",
     "audit",
     "compare",
     "constraints",

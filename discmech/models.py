@@ -1,5 +1,6 @@
 """The catalogue. Each function returns a `Problem`."""
 
+from ._catalogue.contact import biped, tumbling_box
 from ._catalogue.loops import andrews, bricard, double_four_bar
 from ._catalogue.particles import (
     charge_in_magnetic_field,
@@ -14,6 +15,7 @@ from ._catalogue.trees import chain, four_particles, heavy_top, spacecraft, tree
 
 __all__ = [
     "andrews",
+    "biped",
     "bricard",
     "chain",
     "charge_in_magnetic_field",
@@ -29,4 +31,5 @@ __all__ = [
     "rigid_body",
     "spacecraft",
     "tree",
+    "tumbling_box",
 ]

@@ -61,7 +61,9 @@ def angles(run):
     return np.column_stack([run.joint(name).position for name in ("shoulder", "elbow")])
 
 
-@pytest.mark.parametrize(("method", "order"), [("del", 2), (COMPOSED, 4), ("rk4", 4)], ids=["del", "composed", "rk4"])
+@pytest.mark.parametrize(
+    ("method", "order"), [("del", 2), (COMPOSED, 4), ("joint-rk4", 4)], ids=["del", "composed", "joints"]
+)
 def test_a_controlled_arm_converges_and_balances_its_energy(arm, exact, method, order):
     runs = [dm.integrate(arm, method, h=PERIOD / n) for n in (4, 8)]
     errors = [np.abs(angles(run)[-1] - exact).max() for run in runs]

@@ -17,7 +17,7 @@ def leapfrog(system, t, q, p, h):
 
 
 STEPPER, COMPOSED = dm.methods.Stepper(leapfrog), dm.methods.Composition("rattle", order=4)
-METHODS = ["del", "verlet", "energy-momentum", "galerkin4", "rk4", "dop853", COMPOSED, STEPPER]
+METHODS = ["del", "verlet", "energy-momentum", "galerkin4", "rk4", "dop853", "projected-rk45", COMPOSED, STEPPER]
 each_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: getattr(method, "name", method))
 
 BALL = dm.System(
@@ -171,7 +171,11 @@ def test_resuming_with_other_events_is_refused():
             dm.integrate(other, h=0.1, resume=run)
 
 
-@pytest.mark.parametrize(("method", "error"), [("del", 2e-6), (COMPOSED, 2e-12)], ids=["quaternions", "directors"])
+@pytest.mark.parametrize(
+    ("method", "error"),
+    [("del", 2e-6), (COMPOSED, 2e-12), ("joint-rk4", 2e-12)],
+    ids=["quaternions", "directors", "joints"],
+)
 def test_events_see_joints_and_bodies_and_turns_outlast_a_handler(arm, method, error):
     quarter = ellipk(0.5) * np.sqrt((0.1 + 2 * 0.5**2) / (2 * G * 0.5))
     events = [

@@ -16,6 +16,7 @@ from .._model.metric import Metric
 from .._model.model import Model
 from .._model.state import State
 from .._model.system import System
+from .._solve.descent import second_attempt
 from .._solve.elements import Element, Multipliers, Unknowns
 from .._solve.newton import Newton, squared_norms
 from .predictor import Predictor
@@ -89,12 +90,17 @@ class Implicit(Scheme):
         groups = self.multipliers if self.newton.jacobian.reads_multipliers else []
         pulls = {group.x: self.carry(f"pull_{k}", memory.like(group.x)) for k, group in enumerate(groups)}
         warm = predictor.smooth.x * (1 - self.dynamics.redundant.x)
+        rescue: Program = []
+        if self.layout.model.switched:
+            again = memory.assign({x: self.history[0].x})
+            rescue = second_attempt(memory, self.newton, unknowns, self.multipliers, again)
         self.solve: Program = [
             self.metric.update,
             Clear(reference),
             memory.assign({x: predictor.guess()}, add={reference: squared_norms(weight, self.q.x)}),
             [memory.assign({y: ca.if_else(warm, old.x, 0)}) for y, old in pulls.items()],
             self.newton.solve_from_guess if pulls else self.newton.solve,
+            rescue,
             self.newton.check,
         ]
 

@@ -68,7 +68,8 @@ def spoiled_momenta(
                 if any((exact > 1e-9 * size.max()).any() for exact, _, size in measure(start, terms, k)):
                     continue  # the system itself does not keep this momentum
                 for (term, _), (exact, discrete, size) in zip(functions, measure(w, terms, k), strict=True):
-                    lost = ((exact <= 1e-13 * size) & (discrete > 1e-10 * size)).any(axis=1)
+                    # A function that is flat there, as an open contact's is, shows no symmetry.
+                    lost = ((exact < 1e-13 * size) & (discrete > 1e-10 * size)).any(axis=1)
                     if lost.any():
                         spoiled.append(f"the momentum {name!r}, because of {term.name(int(lost.argmax()))}")
         return list(dict.fromkeys(spoiled))

@@ -12,17 +12,17 @@ import numpy as np
 
 from .._checks import Array, Indices
 from .._compile.symbol import SX, column, symbols
-from .._compile.trace import capital, require_equations
-from .._errors import ModelError
 from .._model.metric import FLOOR
 from .._model.model import Model, Piece, Report, Twin
 from .._model.terms import Function, own_values, traced
+from .contact_pieces import with_contacts
 from .elements import Constraint, Force, Potential
 from .forms import DIRECTORS, QUATERNIONS, Form, to_directors, to_quaternions
 from .frames import Frame
 from .grouping import Traced, grouped
 from .joints import Free, Joint
 from .parts import Parts, Use
+from .roles import as_constraint, as_force, as_potential
 from .rotations import cross
 
 #: A principal moment below this share of the largest counts as none.
@@ -85,9 +85,10 @@ class Lowering:
             trace_on_parts=self._trace,
             actuators=self._actuators,
         )
-        if form is DIRECTORS:
-            return model
-        return replace(model, twin=self._twin, reports=self._reports(joints), notes=self._notes(accounts), source=parts)
+        if form is QUATERNIONS:
+            reports, notes = self._reports(joints), self._notes(accounts)
+            model = replace(model, twin=self._twin, reports=reports, notes=notes, source=parts)
+        return with_contacts(model, parts, form, self._shared)
 
     def _each_body(self, function: Function, **own: Array) -> Piece:
         names, n = list(self._parts.body_names), len(self._parts.bodies)
@@ -106,7 +107,7 @@ class Lowering:
         parts = self._parts
         pieces: list[list[tuple[Piece, Indices]]] = []
         working: set[int] = set()
-        for kind, finish in ((Potential, _potential), (Force, _force), (Constraint, _constraint)):
+        for kind, finish in ((Potential, as_potential), (Force, as_force), (Constraint, as_constraint)):
             uses = [use for use in parts.uses if isinstance(parts.elements[use.number], kind)]
             pieces.append(list(grouped(parts, self._form, self._shared, uses, finish)))
             for piece, numbers in pieces[-1]:
@@ -136,7 +137,9 @@ class Lowering:
             for k, label in enumerate(self._labels)
             if self._parts.joints[k]._size
         ]
-        return [piece for piece, _ in grouped(self._parts, self._form, self._shared, uses, _force)], starts[-1] - first
+        return [piece for piece, _ in grouped(self._parts, self._form, self._shared, uses, as_force)], starts[
+            -1
+        ] - first
 
     def _weights(self) -> tuple[Array, Array]:
         """What has no mass or inertia borrows a weight, and the Jacobian gets a floor of it."""
@@ -204,36 +207,6 @@ def _holds(joint: Joint) -> bool:
 
 def _held_effort(joint: Any, _registers: Any) -> Any:
     return _registers
-
-
-def _of_positions(traced: Traced, kind: str) -> SX:
-    if ca.depends_on(traced.result, traced.v):
-        raise ModelError(f"{capital(traced.use.label)} is a {kind}, so it cannot depend on velocities.")
-    return traced.result
-
-
-def _potential(traced: Traced) -> SX:
-    if traced.result.numel() != 1:
-        raise ModelError(f"{capital(traced.use.label)} must return one number, but it returns {traced.result.numel()}.")
-    return -_of_positions(traced, "potential")
-
-
-def _constraint(traced: Traced) -> SX:
-    if not traced.result.numel():
-        raise ModelError(f"{capital(traced.use.label)} returns no equations.")
-    require_equations(traced.result, traced.use.label)
-    return _of_positions(traced, "constraint")
-
-
-def _force(traced: Traced) -> SX:
-    """The generalized force that has the same virtual power as the loads."""
-    rates = column([[(b.velocity, b.angular_velocity) for b in traced.bodies], [j.velocity for j in traced.joints]])
-    if traced.result.numel() != rates.numel():
-        raise ModelError(
-            f"{capital(traced.use.label)} must return a force and a torque for each body and an effort for each "
-            f"joint coordinate: {rates.numel()} numbers, not {traced.result.numel()}."
-        )
-    return ca.jacobian(rates, traced.v).T @ traced.result
 
 
 def _reaction(traced: Traced) -> SX:

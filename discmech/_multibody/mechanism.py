@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
@@ -19,6 +20,7 @@ from .._model.system import System
 from .._model.terms import checked_parameters
 from .assembly import Assembly
 from .body import Body
+from .contacts import Contact
 from .elements import Constraint, Force, Potential
 from .forms import QUATERNIONS
 from .joints import Joint
@@ -39,7 +41,7 @@ class Mechanism:
 
     bodies: tuple[Body, ...]
     joints: tuple[Joint, ...]
-    forces: tuple[Potential | Force, ...]
+    forces: tuple[Potential | Force | Contact, ...]
     constraints: tuple[Constraint, ...]
     ground: tuple[Shape, ...]
     gravity: Array
@@ -52,7 +54,7 @@ class Mechanism:
         bodies: Sequence[Body],
         joints: Sequence[Joint] = (),
         *,
-        forces: Sequence[Potential | Force] = (),
+        forces: Sequence[Potential | Force | Contact] = (),
         constraints: Sequence[Constraint] = (),
         ground: Sequence[Shape] = (),
         gravity: ArrayLike = (0.0, 0.0, -9.81),
@@ -61,7 +63,7 @@ class Mechanism:
         bodies = _checks.items("bodies", bodies, Body, "dm.Body")
         if not bodies:
             raise ModelError("A mechanism needs at least one body.")
-        forces = _checks.items("forces", forces, (Potential, Force), "dm.forces")
+        forces = _checks.items("forces", forces, (Potential, Force, Contact), "dm.forces")
         constraints = _checks.items("constraints", constraints, Constraint, "dm.constraints")
         joints = _checks.items("joints", joints, Joint, "dm.joints")
         ground = _checks.items("ground", ground, Shape, "dm.shapes")
@@ -69,7 +71,9 @@ class Mechanism:
         self.__dict__.update(bodies=bodies, joints=joints, forces=forces, constraints=constraints, ground=ground)
         parts = Parts(bodies, joints, (*forces, *constraints), ground)
         with compiling():
-            system = System._of(Lowering(parts, QUATERNIONS, gravity, shared).model(), shared, parts.registers)
+            model = Lowering(parts, QUATERNIONS, gravity, shared).model()
+        # The contacts' registers follow the joints', and each problem primes them.
+        system = System._of(model, shared, np.pad(parts.registers, (0, model.registers - len(parts.registers))))
         self.__dict__.update(gravity=gravity, parameters=shared, _parts=parts, _system=system)
 
     def replace(self, **changes: Any) -> Mechanism:

@@ -12,6 +12,7 @@ from .._errors import ModelError, unknown
 from .._model.terms import Function
 from . import rotations
 from .body import GROUND, Body
+from .contacts import Contact
 from .elements import Constraint, Element
 from .joints import Joint
 from .shapes import Shape
@@ -56,7 +57,11 @@ class Parts:
     """Arrays over the bodies have one more row at the end, for the ground."""
 
     def __init__(
-        self, bodies: Sequence[Body], joints: Sequence[Joint], elements: Sequence[Element], ground: Sequence[Shape] = ()
+        self,
+        bodies: Sequence[Body],
+        joints: Sequence[Joint],
+        elements: Sequence[Element | Contact],
+        ground: Sequence[Shape] = (),
     ) -> None:
         self.bodies, self.joints, self.elements, self.ground = bodies, joints, elements, ground
         self.shapes: list[Sequence[Shape]] = [*(body.shapes for body in bodies), ground]
@@ -93,7 +98,11 @@ class Parts:
         #: The joints' registers, as assembled.
         self.registers = np.concatenate([np.zeros(0), *registers])
 
-        self.uses = [self._use(name, number) for name, number in self.element_names.items()]
+        self.uses = [
+            self._use(element, name, number)
+            for (name, number), element in zip(self.element_names.items(), elements, strict=True)
+            if isinstance(element, Element)
+        ]
         self.constraints = [use for use in self.uses if isinstance(elements[use.number], Constraint)]
         edges = [(int(a), int(b)) for a, b in self.ends]
         self.topology = Topology(len(bodies), edges)
@@ -139,8 +148,7 @@ class Parts:
             for number, (name, closer) in enumerate(zip(names, self.topology.closer, strict=True))
         ]
 
-    def _use(self, name: str, number: int) -> Use:
-        element = self.elements[number]
+    def _use(self, element: Element, name: str, number: int) -> Use:
         label = f"the {'constraint' if isinstance(element, Constraint) else 'force'} {name!r}"
         bodies, joints = self.numbers(element.bodies, element.joints, label)
         function, parameters = element._resolve(lambda body: self.centres[self.body(body, label)])

@@ -58,7 +58,7 @@ def probe_near(q: Array, v: Array) -> Array:
 def digest(system: System, pieces: Sequence[Piece], probe: Array, t0: float) -> Array:
     """A weighted sum of each piece's values, and one of its own parameters, since a contact may be open there."""
     values = [piece.evaluate(probe[0], probe[1], t0 + 0.37, system._shared).ravel() for piece in pieces]
-    values += [np.abs(piece.own).ravel() for piece in pieces]
+    values += [np.log1p(np.abs(piece.own)).ravel() for piece in pieces]
     return np.array([x @ (2 + np.sin(np.arange(len(x)))) for x in values])
 
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._checks import Array
 from .._errors import ModelError, unknown
 from .._multibody import rotations
+from .._multibody.touch import APART, REPORTED, STICKING, STUCK
 from .outputs import Key
 
 
@@ -37,6 +39,28 @@ class JointMotion:
     reaction: Array
 
 
+@dataclass(frozen=True)
+class ContactMotion:
+    """One row for each saved time, with a column for each point on each surface. Vectors are in world axes.
+
+    The `force` is on the first body, at the `point`. The `gap` is negative in contact. `mode` is 1 (apart),
+    2 (sliding), 3 (beginning to stick), 4 (stuck), 5 (breaking away) or 6 (leaving faster than it is pushed).
+    """
+
+    mode: NDArray[np.int64]
+    gap: Array
+    point: Array
+    force: Array
+
+    @property
+    def touching(self) -> NDArray[np.bool_]:
+        return self.mode > APART
+
+    @property
+    def stuck(self) -> NDArray[np.bool_]:
+        return np.isin(self.mode, (STICKING, STUCK))
+
+
 class PartMotions:
     def __init__(self, arrays: Mapping[Key, Array], notes: Mapping[str, Any]) -> None:
         if "bodies" not in notes:
@@ -55,6 +79,14 @@ class PartMotions:
             raise unknown("body", name, self._bodies)
         q, v = self.q[:, self._bodies[name]], self._v[:, self._bodies[name]]
         return BodyMotion(q[:, :3], q[:, 3:], v[:, :3], rotations.angular_velocity(q[:, 3:].T, v[:, 3:].T).T)
+
+    def contact(self, name: str) -> ContactMotion:
+        counts = self.notes.get("contacts", {})
+        if name not in counts:
+            raise unknown("contact", name, counts)
+        first = sum(list(counts.values())[: list(counts).index(name)])
+        state = self._arrays["contacts", "state"].reshape(len(self.q), -1, REPORTED)[:, first : first + counts[name]]
+        return ContactMotion(state[..., 0].astype(np.int64), state[..., 1], state[..., 2:5], state[..., 5:])
 
     def joint(self, name: str) -> JointMotion:
         if name not in self._joints:

@@ -18,7 +18,7 @@ from . import files
 from .checkpoint import Checkpoint
 from .occurrences import occurrences
 from .outputs import Key
-from .part_motions import BodyMotion, JointMotion, PartMotions
+from .part_motions import BodyMotion, ContactMotion, JointMotion, PartMotions
 from .sampling import Control, unpack
 
 if TYPE_CHECKING:
@@ -92,6 +92,10 @@ class Trajectory:
         """The coordinates, rates and reaction of one joint of a mechanism."""
         return self._parts.joint(name)
 
+    def contact(self, name: str) -> ContactMotion:
+        """The mode, gap, point and force of each pair in one contact of a mechanism."""
+        return self._parts.contact(name)
+
     def animate(
         self,
         path: str | os.PathLike[str] | None = None,
@@ -122,6 +126,8 @@ class Trajectory:
         if ("joints", "position") in self._arrays:
             for name in self._notes["joints"]["names"]:
                 series |= {("joint", f"{name}.{field}"): x for field, x in vars(self.joint(name)).items() if x.size}
+        for name in self._notes["contacts"] if ("contacts", "state") in self._arrays else ():
+            series |= {("contact", f"{name}.{field}"): x for field, x in vars(self.contact(name)).items()}
         return series
 
     def plot(self, quantity: str = "energy", *, ax: Axes | None = None, **style: Any) -> Axes:
@@ -134,7 +140,7 @@ class Trajectory:
         everything = self._series()
         choices = {name: {name: array} for (_, name), array in everything.items()}
         choices |= {name: {name: array} for name, array in self._group("").items()}
-        for owner in {group for group, _ in everything} - {"", "joint"}:
+        for owner in {group for group, _ in everything} - {"", "joint", "contact"}:
             choices[owner] = {name: array for (group, name), array in everything.items() if group == owner}
         choices = {
             name: series for name, series in choices.items() if name != "t" and all(x.size for x in series.values())

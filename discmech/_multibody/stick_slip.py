@@ -1,0 +1,130 @@
+"""The point contact of Wendlandt (1997, section 5.2): a spring and a damper, with a state machine for friction.
+
+The mode stays fixed through a step, and so does the plane that stands for the surface. Between steps the mode
+changes by the forces at the middle of the step just taken, as in the thesis. Vectors are in the second body's axes.
+
+The thesis's point begins to stick with its spring slack, and lets go of it whenever the limit is passed. A steady
+load can then cycle between the two, and a block creeps down a slope that is less than the friction angle. So here
+the spring takes over the sliding force, and a point that is overloaded but still slow only drags its anchor.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .surfaces import NEAREST
+from .touch import (
+    APART,
+    BREAKING_AWAY,
+    SLIDING,
+    STICKING,
+    STUCK,
+    UNLOADED,
+    Law,
+    Touch,
+    capped,
+    sliding_friction,
+    tangential,
+)
+
+
+class _Memory(NamedTuple):
+    """A contact's registers, as they were set at the `time`, when the point was at `x`."""
+
+    mode: Any
+    time: Any
+    gap: Any
+    normal: Any
+    x: Any
+    anchor: Any
+
+    @classmethod
+    def of(cls, touch: Touch) -> _Memory:
+        mode, time, gap = touch.registers[:3]
+        return cls(mode, time, gap, *touch.registers[3:].reshape(3, 3))
+
+    @property
+    def anchored(self) -> Any:
+        return (self.mode == STICKING) | (self.mode == STUCK)
+
+
+def _where(touch: Touch) -> Any:
+    return (touch.position - touch.second.position) @ touch.second.rotation
+
+
+def _surface(touch: Touch, x: Any, last: Any) -> tuple[Any, Any]:
+    gap, normal = NEAREST[touch.kind]((x - touch.origin) @ touch.axes, touch.size, last @ touch.axes)
+    return gap, touch.axes @ normal
+
+
+def _springs(law: Any, memory: _Memory, x: Any, velocity: Any) -> tuple[Any, Any]:
+    """The normal force and the anchor's pull, before either is limited."""
+    n = memory.normal
+    push = -(law.stiffness * (memory.gap + (x - memory.x) @ n) + law.damping * (velocity @ n))
+    return push, -tangential(law.tangential_stiffness * (x - memory.anchor) + law.tangential_damping * velocity, n)
+
+
+def _world_force(touch: Touch, memory: _Memory) -> Any:
+    law, x = touch.law, _where(touch)
+    velocity = touch.first._rate(x)
+    push, pull = _springs(law, memory, x, velocity)
+    push = np.where((memory.mode > APART) & (push > 0), push, 0.0)
+    held, sliding = (
+        capped(pull, law.static_friction * push),
+        sliding_friction(law, push, tangential(velocity, memory.normal)),
+    )
+    return touch.second.rotation @ (push * memory.normal + np.where(memory.anchored, held, sliding))
+
+
+def _is_slow(touch: Touch, velocity: Any, normal: Any) -> Any:
+    slip = tangential(velocity, normal)
+    return slip @ slip <= touch.law.threshold**2
+
+
+def _first(touch: Touch) -> _Memory:
+    """A point that starts in contact and at rest is stuck."""
+    x = _where(touch)
+    gap, normal = _surface(touch, x, 0 * x)
+    mode = np.select([gap >= 0, _is_slow(touch, touch.first._rate(x), normal)], [APART, STUCK], SLIDING)
+    return _Memory(mode, touch.t, gap, normal, x, x)
+
+
+def _next(touch: Touch) -> _Memory:
+    law, old, x = touch.law, _Memory.of(touch), _where(touch)
+    gap, normal = _surface(touch, x, old.normal)
+    no_step = abs(touch.t - old.time) <= 1e-13 * abs(touch.t)
+    velocity = (x - old.x) / np.where(no_step, 1.0, touch.t - old.time)
+    push, pull = _springs(law, old, (x + old.x) / 2, velocity)
+    limit, slow = law.static_friction * push, _is_slow(touch, velocity, old.normal)
+    transitions = [
+        (gap >= 0, APART),
+        (old.mode <= APART, SLIDING),
+        (no_step, old.mode),
+        (push < 0, UNLOADED),
+        (old.anchored & (pull @ pull > limit**2) & ~slow, BREAKING_AWAY),
+        (old.anchored, STUCK),
+        (slow, STICKING),
+    ]
+    mode = np.select([condition for condition, _ in transitions], [mode for _, mode in transitions], SLIDING)
+    spring = np.where(
+        old.anchored,
+        capped(law.tangential_stiffness * tangential(old.anchor - x, normal), limit),
+        sliding_friction(law, push, tangential(velocity, normal)),
+    )
+    anchor = np.where(no_step, old.anchor, x + spring / law.tangential_stiffness)
+    return _Memory(mode, touch.t, gap, normal, x, anchor)
+
+
+def _force(touch: Touch) -> Any:
+    return touch.loads(_world_force(touch, _Memory.of(touch)), touch.position)
+
+
+def _report(touch: Touch) -> Any:
+    """The mode is the one that the next step will have."""
+    memory = _next(touch)
+    return [memory.mode, memory.gap, touch.position, _world_force(touch, memory)]
+
+
+STICK_SLIP = Law(_force, _report, registers=12, primer=_first, latch=_next)
