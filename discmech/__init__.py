@@ -1,51 +1,78 @@
 """Variational and symplectic integration of constrained mechanical systems."""
 
-from . import constraints, forces, joints, methods, models, shapes
-from ._errors import ModelError, StepError
-from ._model.control import Controller
-from ._model.events import Event
-from ._model.problem import Problem
-from ._model.spline import spline
-from ._model.statics import equilibrium, normal_modes
-from ._model.system import System
-from ._model.terms import Term
-from ._multibody.body import Body
-from ._multibody.mechanism import Mechanism
-from ._multibody.urdf.robot import load_urdf
-from ._multibody.workspace import WorkspaceController
-from ._run.driver import integrate
-from ._run.trajectory import Trajectory, load
-from ._studies.audit import audit
-from ._studies.comparison import compare
-from ._studies.convergence import convergence
-from ._studies.work_precision import work_precision
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Body",
-    "Controller",
-    "Event",
-    "Mechanism",
-    "ModelError",
-    "Problem",
-    "StepError",
-    "System",
-    "Term",
-    "Trajectory",
-    "WorkspaceController",
-    "audit",
-    "compare",
-    "constraints",
-    "convergence",
-    "equilibrium",
-    "forces",
-    "integrate",
-    "joints",
-    "load",
-    "load_urdf",
-    "methods",
-    "models",
-    "normal_modes",
-    "shapes",
-    "spline",
-    "work_precision",
-]
+#: Where each public name lives. It is imported on first use, so a program pays only for what it needs.
+_HOMES = {
+    "Body": "._multibody.body",
+    "Controller": "._model.control",
+    "Event": "._model.events",
+    "Mechanism": "._multibody.mechanism",
+    "ModelError": "._errors",
+    "Problem": "._model.problem",
+    "StepError": "._errors",
+    "System": "._model.system",
+    "Term": "._model.terms",
+    "Trajectory": "._run.trajectory",
+    "WorkspaceController": "._multibody.workspace",
+    "audit": "._studies.audit",
+    "compare": "._studies.comparison",
+    "constraints": ".constraints",
+    "convergence": "._studies.convergence",
+    "ensemble": "._studies.ensemble",
+    "equilibrium": "._model.statics",
+    "forces": ".forces",
+    "integrate": "._run.driver",
+    "joints": ".joints",
+    "load": "._run.trajectory",
+    "load_urdf": "._multibody.urdf.robot",
+    "methods": ".methods",
+    "models": ".models",
+    "normal_modes": "._model.statics",
+    "shapes": ".shapes",
+    "spline": "._model.spline",
+    "work_precision": "._studies.work_precision",
+}
+
+if TYPE_CHECKING:
+    from . import constraints as constraints
+    from . import forces as forces
+    from . import joints as joints
+    from . import methods as methods
+    from . import models as models
+    from . import shapes as shapes
+    from ._errors import ModelError as ModelError
+    from ._errors import StepError as StepError
+    from ._model.control import Controller as Controller
+    from ._model.events import Event as Event
+    from ._model.problem import Problem as Problem
+    from ._model.spline import spline as spline
+    from ._model.statics import equilibrium as equilibrium
+    from ._model.statics import normal_modes as normal_modes
+    from ._model.system import System as System
+    from ._model.terms import Term as Term
+    from ._multibody.body import Body as Body
+    from ._multibody.mechanism import Mechanism as Mechanism
+    from ._multibody.urdf.robot import load_urdf as load_urdf
+    from ._multibody.workspace import WorkspaceController as WorkspaceController
+    from ._run.driver import integrate as integrate
+    from ._run.trajectory import Trajectory as Trajectory
+    from ._run.trajectory import load as load
+    from ._studies.audit import audit as audit
+    from ._studies.comparison import compare as compare
+    from ._studies.convergence import convergence as convergence
+    from ._studies.ensemble import ensemble as ensemble
+    from ._studies.work_precision import work_precision as work_precision
+else:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = import_module(_HOMES[name], __name__)
+        globals()[name] = home if _HOMES[name] == f".{name}" else getattr(home, name)
+        return globals()[name]
+
+    def __dir__():
+        return [*__all__, *(name for name in globals() if name.startswith("__"))]

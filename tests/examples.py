@@ -52,3 +52,24 @@ def spread(values):
 
 def assert_close(found, expected, tolerance):
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+
+
+def assert_same_run(found, expected):
+    """Every saved number has the same bits, and so has the state that a resumed run would start from."""
+    if isinstance(expected, dm.StepError):
+        assert (type(found), str(found), found.time) == (dm.StepError, str(expected), expected.time)
+        found, expected = found.trajectory, expected.trajectory
+    for ours, theirs in ((found._arrays, expected._arrays), (found._checkpoint.carried, expected._checkpoint.carried)):
+        assert ours.keys() == theirs.keys()
+        assert [key for key in ours if ours[key].tobytes() != theirs[key].tobytes()] == []
+    assert (found.stats.steps, found.stats.newton_iterations) == (
+        expected.stats.steps,
+        expected.stats.newton_iterations,
+    )
+
+
+def outcome(problem, *arguments, **options):
+    try:
+        return dm.integrate(problem, *arguments, **options)
+    except dm.StepError as error:
+        return error

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import threading
-import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from . import emit
 from .abreast import Abreast, AbreastWriter
+from .effort import compiling as compiling
+from .effort import work as work
 from .kernel import Code
 
 #: How many libraries stay compiled after the last model that uses them has gone.
@@ -22,32 +21,8 @@ _KEPT = 64
 _OPTIMISED_SIZE = 6000
 
 
-class _Work(threading.local):
-    """What this thread has compiled so far."""
-
-    seconds = 0.0
-    kernels = 0
-    depth = 0
-
-
-work = _Work()
-_lock = threading.RLock()
 _recent: OrderedDict[Library, None] = OrderedDict()
 _compiled: weakref.WeakValueDictionary[tuple[str, int], Library] = weakref.WeakValueDictionary()
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Count the time as compilation, and keep other threads out: CasADi's symbols are not thread-safe."""
-    with _lock:
-        started = time.perf_counter()
-        work.depth += 1
-        try:
-            yield
-        finally:
-            work.depth -= 1
-            if not work.depth:
-                work.seconds += time.perf_counter() - started
 
 
 class Library:

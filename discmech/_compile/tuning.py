@@ -15,7 +15,7 @@ from .emit import widest
 from .kernel import Code
 from .memory import Call
 from .merge import Part, merged
-from .program import Batch, Clear, Copy, Executable, If, Instruction, Program, While, flat
+from .program import Batch, Clear, Copy, Executable, If, Instruction, Program, While, flat, instructions
 
 #: Counts of operations: in a program that is merged throughout, in a call that is merged in a longer program, and
 #: in one merged kernel.
@@ -132,6 +132,30 @@ class Tuning:
         return batch
 
 
+class Debt:
+    """How much must be played before compiling that many `operations` is worth while."""
+
+    def __init__(self, operations: int) -> None:
+        self._left = _PRICE * operations
+
+    @classmethod
+    def of_compiling(cls, program: Program) -> Debt:
+        """For compiling the whole program again."""
+        kernels = (
+            x.kernels if isinstance(x, Batch) else [x.kernel]
+            for x in instructions(program)
+            if isinstance(x, Call | Batch)
+        )
+        return cls(sum(kernel.size for kernel in set().union(*kernels)))
+
+    def pay(self, played: int, *, ahead: int = 0) -> bool:
+        """Count operations, and say whether it is time to compile, given those that are known to lie `ahead`."""
+        self._left -= played
+        if self._left <= ahead:
+            self._left = 0
+        return not self._left
+
+
 class Warming(Executable):
     """An executable that tunes itself once it has played for about as long as tuning takes.
 
@@ -141,13 +165,12 @@ class Warming(Executable):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self._program, self._tuning = program, Tuning(program, abreast=True)
-        self._owed = _PRICE * self._tuning.compiled
+        self.played, self._debt = self._tuning.played, Debt(self._tuning.compiled)
         self._tuned: Executable | None = None
 
     def count(self, plays: int) -> None:
         """Note that `code` is about to be played so many times."""
-        self._owed -= plays * self._tuning.played
-        if self._owed < 0 and self._tuned is None:
+        if self._tuned is None and self._debt.pay(plays * self.played):
             self.tune()
 
     def tune(self) -> None:

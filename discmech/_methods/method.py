@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from .. import _checks
@@ -11,13 +12,14 @@ from .._compile.native import compiling
 from .._errors import unknown
 from .._model.model import Model, Twin
 from .._model.triggers import Trigger
+from .._portable import Reusable
 from .converted import Converted
 from .scheme import Scheme
 
 PROPERTIES = ("symplectic", "symmetric", "reversible", "momentum", "energy", "energy_bounded", "constraints")
 
 
-class Method(ABC):
+class Method(Reusable, ABC):
     """An integration method, with its `name`, its `order` (None if undeclared) and what it `preserves`.
 
     `preserves` holds some of "symplectic", "symmetric" (h to -h), "reversible" (p to -p), "momentum",
@@ -60,6 +62,11 @@ class Method(ABC):
             return self._build(model)
         twin = model.memo(Twin, model.twin)
         return Converted(model, twin, self._build(twin.model))
+
+    def __reduce__(self) -> Any:
+        from . import registry
+
+        return (registry.get, (self.name,)) if registry.METHODS.get(self.name) is self else super().__reduce__()
 
     def __repr__(self) -> str:
         return f"<method {self.name!r}>"

@@ -213,6 +213,5 @@ class ShakeScheme(VariationalScheme):
         self.observe = [If(moved, self.solve), self.observer(central, keep_slip=moved.x)]
 
     def resize(self, w: Array, h: float) -> None:
-        if h != self.h.of(w)[0]:
-            self.carried["moved"].of(w)[:] = 0  # a difference across unequal steps is not central
+        self.carried["moved"].of(w)[:] *= h == self.h.of(w)[0]  # a difference across unequal steps is not central
         super().resize(w, h)

@@ -16,6 +16,7 @@ from .. import _checks
 from .._checks import Array
 from .._compile.trace import named_arguments
 from .._errors import ModelError
+from .._portable import Portable
 from .model import Model, Piece, Twin
 from .system import System
 
@@ -24,7 +25,7 @@ CONTROLLER = "controller"
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class Controller:
+class Controller(Portable):
     """Calls `law(state)` once in each `period`, from the start of a run, and holds its result in between.
 
     The law is plain Python. `state` has `t`, `q`, `v`, `parameters` and `memory`. On a mechanism it also has

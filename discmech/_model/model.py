@@ -14,6 +14,7 @@ from .._checks import Array, Indices
 from .._compile.graph import evaluate
 from .._compile.native import compiling
 from .._compile.symbol import SX
+from .._portable import Reusable
 from .triggers import Trigger
 
 T = TypeVar("T")
@@ -33,6 +34,9 @@ class Memo:
                 if key not in self._memo:
                     self._memo[key] = build()
         return cast(T, self._memo[key])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_memo": {}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +131,7 @@ class Twin:
 
 
 @dataclass(frozen=True, eq=False)
-class Model(Memo):
+class Model(Reusable, Memo):
     """Sums of pieces over `blocks` blocks of `size` coordinates, with `shared` numbers as parameters.
 
     A symmetry's pieces give one or more generators, each as long as the piece's q.

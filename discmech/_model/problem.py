@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from .. import _checks
 from .._checks import Array
 from .._errors import ModelError, unknown
+from .._portable import Portable
 from . import initial
 from .control import Controller
 from .events import Event, triggers
@@ -23,7 +24,7 @@ _MEND = " Pass project=True to move the initial data onto the constraints."
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class Problem:
+class Problem(Portable):
     """An initial value problem, from `t0` to `t_end`, which may be the earlier.
 
     Give the velocity `v0` or the momentum `p0`; with neither, the system starts at rest. `parameters`

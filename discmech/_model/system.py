@@ -13,13 +13,14 @@ from .. import _checks
 from .._checks import Array
 from .._compile.native import compiling
 from .._errors import ModelError, unknown
+from .._portable import Portable
 from . import terms
 from .model import Model, Piece, jacobian, mass_matrix
 from .state import State
 from .terms import Functions
 
 
-class System:
+class System(Portable):
     """A mechanical system: d/dt ∂L/∂v - ∂L/∂q = F - Gᵀλ and g(q) = 0, where G = ∂g/∂q.
 
     `lagrangian(q, v)` returns L, `constraints(q)` the list g, and `forces(q, v)` the vector F. Each of

@@ -16,6 +16,7 @@ from .._checks import Array, Indices
 from .._compile.symbol import SX, symbols
 from .._compile.trace import capital, named_arguments, require_equations, trace
 from .._errors import ModelError
+from .._portable import Portable
 from .model import Piece
 
 Function = Callable[..., Any]
@@ -33,7 +34,7 @@ def checked_parameters(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Ar
 
 
 @dataclass(frozen=True, init=False, eq=False)
-class Term:
+class Term(Portable):
     """Many instances of one small function, each on a few blocks of a large system.
 
     Each row of `on` lists the blocks that one instance touches, and `function` gets q and v shaped

@@ -11,8 +11,7 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
+import scipy  # which loads scipy.sparse on first use
 
 from .._checks import Array, Indices
 from .._compile.symbol import SX
@@ -74,7 +73,7 @@ class Assembly:
             values.append(np.stack([rows, self._values(piece, value)]).reshape(2, -1))
             triples.append(np.stack(np.broadcast_arrays(slopes, rows[:, :, None], columns)).reshape(3, -1))
         (rows, results), (slopes, i, j) = np.hstack(values), np.hstack(triples)
-        matrix = sparse.csr_array((slopes, (i.astype(int), j.astype(int))), shape=(len(rows), self.q.size))
+        matrix = scipy.sparse.csr_array((slopes, (i.astype(int), j.astype(int))), shape=(len(rows), self.q.size))
         return results[rows.argsort()], matrix
 
     def _constraints(self, value: Recipe | None = None) -> tuple[Array, Any]:
@@ -94,13 +93,15 @@ class Assembly:
     def _least_change(self, metric: Any, A: Any, b: Array, firm: Any) -> Array:
         """The least x, in that metric, with A x = b. Rows that are not `firm` may be redundant or at odds."""
         assert self._model.weights
-        scale = sparse.diags_array(self._model.weights[0].ravel() ** -0.5)
+        scale = scipy.sparse.diags_array(self._model.weights[0].ravel() ** -0.5)
         A = A @ scale
         lengths = np.sqrt(A.multiply(A).sum(axis=1))
         lengths[lengths == 0] = 1
-        A, b = sparse.diags_array(1 / lengths) @ A, b / lengths
-        softness = sparse.diags_array(np.where(firm, 0.0, -_SOFTNESS))
-        factors = splu(sparse.block_array([[scale @ metric @ scale, A.T], [A, softness]], format="csc"))
+        A, b = scipy.sparse.diags_array(1 / lengths) @ A, b / lengths
+        softness = scipy.sparse.diags_array(np.where(firm, 0.0, -_SOFTNESS))
+        factors = scipy.sparse.linalg.splu(
+            scipy.sparse.block_array([[scale @ metric @ scale, A.T], [A, softness]], format="csc")
+        )
         x = np.zeros(self.q.size)
         for _ in range(20):
             change = factors.solve(np.concatenate([np.zeros(len(x)), b - A @ x]))[: len(x)]
@@ -135,8 +136,8 @@ class Assembly:
         assert self._model.weights
         n, size = self.q.shape
         blocks = self._values(self._model.lagrangian[0], mass_matrix).reshape(n, size, size)
-        matrix = sparse.bsr_array((blocks, np.arange(n), np.arange(n + 1)))
-        return matrix + sparse.diags_array(self._model.weights[1].ravel())
+        matrix = scipy.sparse.bsr_array((blocks, np.arange(n), np.arange(n + 1)))
+        return matrix + scipy.sparse.diags_array(self._model.weights[1].ravel())
 
     def _unmet(self, G: Any, residual: Array, x: Array) -> Array:
         """The residual, where it is more than rounding in x would explain."""
@@ -174,12 +175,12 @@ class Assembly:
         """Shrink every equation's error to zero along a straight line, in steps."""
         assert self._model.weights
         columns, wanted = self._columns(positions), np.concatenate([np.zeros(0), *positions.values()])
-        metric = sparse.diags_array(self._model.weights[0].ravel())
+        metric = scipy.sparse.diags_array(self._model.weights[0].ravel())
         firm = np.concatenate([self._firm, np.zeros(len(columns), dtype=bool)])
 
         def equations() -> tuple[Array, Any]:
             (g, G), (x, J) = self._constraints(), self._joints("position")
-            return np.concatenate([g, x[columns] - wanted]), sparse.vstack([G, J[columns]], format="csr")
+            return np.concatenate([g, x[columns] - wanted]), scipy.sparse.vstack([G, J[columns]], format="csr")
 
         def solve(target: Array) -> Array:
             for iteration in range(20):
@@ -267,8 +268,8 @@ class Assembly:
             self._joints("velocity"),
         )
         roots = np.array([] if self._anchored else self._roots, dtype=np.int64)
-        pins = sparse.eye_array(self.q.size, format="csr")[(size * roots[:, None] + np.arange(size)).ravel()]
-        A = sparse.vstack([G, J[columns], pins], format="csr")
+        pins = scipy.sparse.eye_array(self.q.size, format="csr")[(size * roots[:, None] + np.arange(size)).ravel()]
+        A = scipy.sparse.vstack([G, J[columns], pins], format="csr")
         b = np.concatenate([-slips, (rates - present)[columns], np.zeros(pins.shape[0])])
         plain = np.repeat(parts.plain & (not self._anchored), np.diff(parts.first_coordinate))
         change = self._least_change(

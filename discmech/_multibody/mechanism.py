@@ -18,6 +18,7 @@ from .._model.events import Event
 from .._model.problem import Problem
 from .._model.system import System
 from .._model.terms import checked_parameters
+from .._portable import Portable
 from .assembly import Assembly
 from .body import Body
 from .contacts import Contact
@@ -31,7 +32,7 @@ from .shapes import Shape
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class Mechanism:
+class Mechanism(Portable):
     """Rigid bodies with the joints, forces and further constraints between them. A body with no joint is free.
 
     Joints may form loops, and may be redundant. `parameters` are shared by the functions of the forces and

@@ -62,10 +62,9 @@ def integrate(
     started, compiled = time.perf_counter(), native.work.seconds
     if not isinstance(problem, Problem):
         raise ModelError(f"integrate needs a dm.Problem, but it was given {problem!r:.60}.")
-    if not isinstance(observe or {}, Mapping) or not all(isinstance(name, str) for name in observe or {}):
-        raise ModelError("observe must be a dict of names and functions, such as {'x': lambda q, v: q[0]}.")
+    observe = checked_observers(observe)
     chosen, system = registry.get(method), problem.system
-    h, every = _step_size(h), min(_checks.count("save_every", save_every), 2**60)
+    h, every = step_size(h), min(_checks.count("save_every", save_every), 2**60)
     t_end = problem.t_end if t_end is None else _checks.number("t_end", t_end)
     if resume is None:
         motion, origin = begin(problem, chosen, h, t_end, q1, states=bool(save_states))
@@ -77,7 +76,7 @@ def integrate(
     t_start = problem.t0 if resume is None else float(resume.t[-1])
     last, remainder = grid.reach(t_end)
 
-    observers = {name: Observer(name, f, system, q, v, problem.t0) for name, f in (observe or {}).items()}
+    observers = {name: Observer(name, f, system, q, v, problem.t0) for name, f in observe.items()}
     ends_apart = t_end != t_start and (remainder != 0 or last % every != 0 or last == motion.k)
     store = Store(motion.outputs, observers, 1 + last // every - motion.k // every + ends_apart, states=save_states)
     trouble = motion.attend()
@@ -123,7 +122,13 @@ def integrate(
         raise
 
 
-def _step_size(h: float) -> float:
+def checked_observers(observe: Mapping[str, Function] | None) -> Mapping[str, Function]:
+    if not isinstance(observe or {}, Mapping) or not all(isinstance(name, str) for name in observe or {}):
+        raise ModelError("observe must be a dict of names and functions, such as {'x': lambda q, v: q[0]}.")
+    return observe or {}
+
+
+def step_size(h: float) -> float:
     h = _checks.number("h", h)
     if h <= 0:
         raise ModelError(f"h must be positive, but it is {h}. To run backwards, put t_end before t0.")

@@ -54,7 +54,7 @@ class EventfulMotion(Motion):
         self._watched = bool(self._watch and self._watch.values.size)
         if self._watch and self._passage:
             self.carried |= self._passage.carried
-            self._marching = self._watch.step if self._watched else self._step
+            self._marching = self._watch.step if self._watched else self.step
 
     def notes(self) -> dict[str, Any]:
         notes = super().notes()

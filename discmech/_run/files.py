@@ -21,6 +21,7 @@ from .grid import Grid
 from .occurrences import EVENTS
 from .outputs import Key
 
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 FORMAT = 1
 _RECOGNITION = ("probe", "signature", "settings", "guards")
 _STATS = {"steps": int, "newton_iterations": int, "compile_seconds": float, "run_seconds": float}

@@ -38,8 +38,8 @@ class Motion:
 
     def __init__(self, scheme: Scheme, outputs: Outputs, system: System, grid: Grid) -> None:
         self.scheme, self.outputs, self.system, self.grid = scheme, outputs, system, grid
-        self._prepare, self._step = scheme.cache.memo(Motion, lambda: _link(scheme))
-        self._marching = self._step
+        self.prepare, self.step = scheme.cache.memo(Motion, lambda: _link(scheme))
+        self._marching = self.step
         self.w = scheme.layout.workspace(system._shared)
         #: The arrays that are the whole state, by name.
         self.carried = {name: field.of(self.w) for name, field in scheme.carried.items()}
@@ -47,7 +47,7 @@ class Motion:
         self._table = np.empty((max(1, _TABLE_SIZE // len(outputs.columns)), len(outputs.columns)))
         self._earlier: Snapshot | None = None
         self.restore(Snapshot(0, {}))
-        self._prepare(self.w)
+        self.prepare(self.w)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.k, {name: values.copy() for name, values in self.carried.items()})
@@ -73,7 +73,7 @@ class Motion:
             scheme.carried[name].of(fresh)[:] = values
         for w in (self.w, fresh):
             scheme.t.of(w)[:], scheme.h.of(w)[:] = moment.t, self.grid.h
-        self._prepare(fresh)
+        self.prepare(fresh)
         scheme.start(fresh, moment.system, moment.q, moment.v)
         for name, field in scheme.carried.items():
             self.carried[name][:] = lasting.get(name, field.of(fresh))
@@ -118,7 +118,7 @@ class Motion:
         if self._python_step:
             self._python_step(t, h)
         else:
-            self._step(self.w)
+            self.step(self.w)
         self.scheme.t.of(self.w)[:] = t + h
 
     def go(self, length: float) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 
 from .. import _checks
@@ -18,19 +21,34 @@ _TRACE_LIMIT = 200
 
 
 class Observer:
-    """One function of (q, v). It is traced if it can be, and otherwise called for each saved state."""
+    """One function of (q, v). It is traced if it can be, and otherwise called for each saved state.
 
-    def __init__(self, name: str, function: Function, system: System, q: Array, v: Array, t: float) -> None:
+    The members of an ensemble share their `traces`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        system: System,
+        q: Array,
+        v: Array,
+        t: float,
+        traces: dict[str, Any] | None = None,
+    ) -> None:
         self._label, self._function, self._system = f"the observed quantity {name!r}", function, system
         self._wanted = named_arguments(function, self._label, ["q", "v"], {"t", *system.parameters})
         first = self._call(q, v, t)
         self.shape = first.shape
         self._traced = None
         if q.size <= _TRACE_LIMIT:
-            try:
-                with compiling():
-                    result, shape = traced(function, self._label, "qv", system._model.shape, system.parameters, {})
-            except ModelError:
+            traces = {} if traces is None else traces
+            if name not in traces:
+                traces[name] = None, None
+                with suppress(ModelError), compiling():
+                    traces[name] = traced(function, self._label, "qv", system._model.shape, system.parameters, {})
+            result, shape = traces[name]
+            if result is None:
                 return
             # A function with a memory, or one that catches the errors of tracing, must be called each time.
             self._traced = result if shape == self.shape else None

@@ -14,9 +14,8 @@ from matplotlib.colors import to_hex
 
 from .._checks import Array
 from .._errors import ModelError, printable
-from .files import replacing
+from .files import FIGURE_SUFFIXES, replacing
 
-FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 _LEGEND_LIMIT = 12
 _STYLES = {
     "del": ("#0072B2", "o"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +12,34 @@ from contextlib import contextmanager
 _PATIENCE = 1.0
 
 
+class _Listening(threading.local):
+    report: Callable[[float], None] | None = None
+
+
+_listening = _Listening()
+
+
+def listener() -> Callable[[float], None]:
+    """Whoever is to hear what share of this thread's work is done."""
+    return _listening.report or (lambda share: None)
+
+
+@contextmanager
+def reporting_to(report: Callable[[float], None]) -> Iterator[None]:
+    """Meanwhile, this thread's runs show no bar of their own, and `report` their share done instead."""
+    before, _listening.report = _listening.report, report
+    try:
+        yield
+    finally:
+        _listening.report = before
+
+
 @contextmanager
 def progress_bar(label: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
     """Gives a function to report the steps done. By default, only a long run on a terminal shows it."""
+    if outer := _listening.report:
+        yield lambda done: outer(done / max(total, 1))
+        return
     shown = wanted or (wanted is None and sys.stderr is not None and sys.stderr.isatty())
     due = time.perf_counter() + (0.0 if wanted else _PATIENCE)
     bar = None

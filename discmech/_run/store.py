@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -38,7 +39,7 @@ class Store:
         shapes = {key: shape for key, (_, shape) in outputs.places.items() if states or key not in _STATES}
         shapes |= {("observed", name): observer.shape for name, observer in observers.items()}
         shapes["", "t"] = ()
-        size = 8 * rows * sum(int(np.prod(shape)) for shape in shapes.values())
+        size = 8 * rows * sum(math.prod(shape) for shape in shapes.values())
         try:
             if size > 2**26 and size > available_memory():
                 raise MemoryError

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import _checks
+from .._methods import registry
 from .._methods.method import PROPERTIES, Method
 from .._model.problem import Problem
 from .examination import Examination, Finding
+from .inputs import ending
 from .tables import Cell, Number, Table, Tabulated
+from .workers import Job, results
 
 _VERDICTS = {True: "yes", False: "no", None: "?"}
+_SLOW = ("symplectic", "energy_bounded")
 
 
 class Audit(Tabulated):
@@ -21,10 +30,9 @@ class Audit(Tabulated):
     energy_bounded: Finding
     constraints: Finding
 
-    def __init__(self, examination: Examination) -> None:
-        self._method, self._h = examination.method, examination.h
-        for name in PROPERTIES:
-            setattr(self, name, getattr(examination, name)())
+    def __init__(self, method: Method, h: float, findings: Mapping[str, Finding]) -> None:
+        self._method, self._h = method, h
+        vars(self).update(findings)
 
     def _table(self) -> Table:
         rows: list[list[Cell]] = []
@@ -40,6 +48,20 @@ class Audit(Tabulated):
         return Table(f"Audit of {self._method.name} with h = {self._h:g}", header, rows, notes)
 
 
-def audit(problem: Problem, method: str | Method = "del", *, h: float, t_end: float | None = None) -> Audit:
-    """Measure which structure the method preserves on this problem, at `h` and at larger steps."""
-    return Audit(Examination(problem, method, h, t_end))
+def audit(
+    problem: Problem, method: str | Method = "del", *, h: float, t_end: float | None = None, executor: Any = None
+) -> Audit:
+    """Measure which structure the method preserves on this problem, at `h` and at larger steps.
+
+    An `executor`, as for `ensemble`, takes the two slow checks beside the others.
+    """
+    chosen, h, t_end = registry.get(method), _checks.positive("h", h), ending(problem, t_end)
+    quick = [name for name in PROPERTIES if name not in _SLOW]
+    shares = [PROPERTIES] if executor is None else [*([name] for name in _SLOW), quick]
+    found = results([Job(_examine, problem, chosen, h, t_end, names) for names in shares], executor, "checks")
+    return Audit(chosen, h, ChainMap(*found))
+
+
+def _examine(problem: Problem, method: Method, h: float, t_end: float, names: Sequence[str]) -> dict[str, Finding]:
+    examination = Examination(problem, method, h, t_end)
+    return {name: getattr(examination, name)() for name in names}

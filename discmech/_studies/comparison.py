@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from .._run.trajectory import Trajectory
 from .conservation import Conservation, momenta, telling_states
 from .inputs import Methods, chosen, ending
 from .tables import Cell, Number, Table, Tabulated
+from .workers import Job, attempt, results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -107,9 +109,18 @@ class Comparison(Tabulated):
 
 
 def compare(
-    problem: Problem, methods: Methods, *, h: float, t_end: float | None = None, save_every: int | None = None
+    problem: Problem,
+    methods: Methods,
+    *,
+    h: float,
+    t_end: float | None = None,
+    save_every: int | None = None,
+    executor: Any = None,
 ) -> Comparison:
-    """Run each method with the step `h`. By default at most 20,000 times are saved."""
+    """Run each method with the step `h`. By default at most 20,000 times are saved.
+
+    An `executor`, as for `ensemble`, shares out the runs.
+    """
     t_end, h, named = ending(problem, t_end), _checks.positive("h", h), chosen(methods)
     span = t_end - problem.t0
     every = (
@@ -119,11 +130,11 @@ def compare(
     )
     conservation = Conservation([problem, *telling_states(problem, h, t_end)])
     runs, failures = {}, {}
-    for name, method in named.items():
-        try:
-            runs[name] = integrate(problem, method, h=h, t_end=t_end, save_every=every, save_states=False)
-        except StepError as error:
-            runs[name], failures[name] = error.trajectory, str(error)
-        except ModelError as error:
-            failures[name] = str(error)
+    run = partial(integrate, h=h, t_end=t_end, save_every=every, save_states=False)
+    jobs = [Job(attempt, run, problem, method) for method in named.values()]
+    for name, outcome in zip(named, results(jobs, executor, "runs"), strict=True):
+        if isinstance(outcome, Exception):
+            failures[name] = str(outcome)
+        if not isinstance(outcome, ModelError):
+            runs[name] = outcome.trajectory if isinstance(outcome, StepError) else outcome
     return Comparison(problem, runs, failures, conservation)

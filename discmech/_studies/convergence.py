@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -109,10 +109,11 @@ def convergence(
     h: ArrayLike | Mapping[str, ArrayLike],
     t_end: float | None = None,
     reference: Given = None,
+    executor: Any = None,
 ) -> Convergence:
     """Run each method at each step in `h`, which may also be a dict with steps for each method's name.
 
     `reference` is a run, or a function of t that returns the exact q or (q, v). By default one is computed
-    and checked. A run that fails is marked, and the rest go on.
+    and checked. A run that fails is marked, and the rest go on. An `executor`, as for `ensemble`, shares out the runs.
     """
-    return Convergence(Sweep(problem, methods, h, t_end, reference))
+    return Convergence(Sweep(problem, methods, h, t_end, reference, executor))

@@ -15,6 +15,7 @@ from .._errors import ModelError, StepError
 from .._methods.composition import Composition
 from .._methods.method import Method
 from .._model.problem import Problem
+from .._portable import Portable
 from .._run.driver import integrate
 from .._run.grid import Grid
 from .._run.trajectory import Trajectory
@@ -53,7 +54,7 @@ def _samples(run: Trajectory, times: Array) -> Samples:
 
 
 @dataclass(frozen=True)
-class Sampling:
+class Sampling(Portable):
     """Runs are compared at the end, and at the multiples of `spacing` if that lies on all their grids."""
 
     problem: Problem

@@ -8,22 +8,26 @@ from typing import Any
 import numpy as np
 
 from .._checks import Array
-from .._errors import ModelError, StepError, unknown
+from .._errors import ModelError, unknown
 from .._model.problem import Problem
 from .inputs import Methods, chosen, ending
 from .reference import QUANTITIES, Given, Reference, Sampling, step_sizes
+from .workers import Job, attempt, capacity, results
 
 
 class Sweep:
     """`h` is one list of steps, or a dict with a list for each method's name. A failed run's errors are NaN."""
 
-    def __init__(self, problem: Problem, methods: Methods, h: Any, t_end: float | None, given: Given) -> None:
+    def __init__(
+        self, problem: Problem, methods: Methods, h: Any, t_end: float | None, given: Given, executor: Any
+    ) -> None:
         self.problem, self.t_end, self.methods = problem, ending(problem, t_end), chosen(methods)
         if any(event.stop for event in problem.events):
             raise ModelError(
                 "This study compares runs at t_end, so it cannot honour an event that stops them. "
                 "Leave that event out, and give a t_end before it."
             )
+        capacity(executor)  # refuses a wrong one before the reference is computed
         if isinstance(h, Mapping):
             h = {getattr(key, "name", key): steps for key, steps in h.items()}
             for name in h.keys() - self.methods.keys():
@@ -42,13 +46,13 @@ class Sweep:
         self.errors: dict[str, dict[str, Array]] = {}
         self.failures: dict[str, dict[float, str]] = {}
         self.compile_seconds = dict.fromkeys(self.methods, 0.0)
-        for name, method in self.methods.items():
+        cases = [(method, step) for name, method in self.methods.items() for step in self.h[name].tolist()]
+        runs = iter(results([Job(attempt, Sampling.run, sampling, *case) for case in cases], executor, "runs"))
+        for name in self.methods:
             self.errors[name] = {quantity: np.full(len(self.h[name]), np.nan) for quantity in QUANTITIES}
             for k, step in enumerate(self.h[name].tolist()):
-                try:
-                    run = sampling.run(method, step)
-                except (StepError, ModelError) as error:
-                    self.failures.setdefault(name, {})[step] = str(error)
+                if isinstance(run := next(runs), Exception):
+                    self.failures.setdefault(name, {})[step] = str(run)
                     continue
                 self.compile_seconds[name] += run.stats.compile_seconds
                 for quantity, value in self.reference.errors(run).items():

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._methods.method import Method
 from .._model.problem import Problem
 from .._run.driver import integrate
 from .inputs import Methods
 from .reference import Given
 from .sweep import Sweep
 from .tables import Cell, Number, Table, Tabulated
+from .workers import Job, results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,27 +25,27 @@ if TYPE_CHECKING:
 _REPEATS, _ENOUGH = 5, 0.5
 
 
+def _time(problem: Problem, method: Method, h: float, t_end: float) -> float:
+    times: list[float] = []
+    while len(times) < _REPEATS and sum(times) < _ENOUGH:
+        times.append(integrate(problem, method, h=h, t_end=t_end, save_every=2**60, progress=False).stats.run_seconds)
+    return min(times)
+
+
 class WorkPrecision(Tabulated):
     """By method's name: `errors` in q and `seconds` for each of `h`, which are NaN where the run failed.
 
     `compile_seconds` is what this study spent compiling it, and `failures[name][h]` a failed run's message.
     """
 
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(self, sweep: Sweep, executor: Any) -> None:
         self._sweep, self.h, self.failures = sweep, sweep.h, sweep.failures
         self.errors = {name: errors["q"] for name, errors in sweep.errors.items()}
         self.compile_seconds = sweep.compile_seconds
-        self.seconds = {name: np.array([self._time(name, h) for h in steps]) for name, steps in self.h.items()}
-
-    def _time(self, name: str, h: float) -> float:
-        sweep = self._sweep
-        times: list[float] = []
-        while h not in self.failures.get(name, ()) and len(times) < _REPEATS and sum(times) < _ENOUGH:
-            run = integrate(
-                sweep.problem, sweep.methods[name], h=h, t_end=sweep.t_end, save_every=2**60, progress=False
-            )
-            times.append(run.stats.run_seconds)
-        return min(times, default=np.nan)
+        cases = [(name, h) for name, steps in self.h.items() for h in steps if h not in self.failures.get(name, ())]
+        jobs = [Job(_time, sweep.problem, sweep.methods[name], h, sweep.t_end) for name, h in cases]
+        times = dict(zip(cases, results(jobs, executor, "timings"), strict=True))
+        self.seconds = {name: np.array([times.get((name, h), np.nan) for h in steps]) for name, steps in self.h.items()}
 
     def _table(self) -> Table:
         rows: list[list[Cell]] = [
@@ -78,6 +80,7 @@ def work_precision(
     h: ArrayLike | Mapping[str, ArrayLike],
     t_end: float | None = None,
     reference: Given = None,
+    executor: Any = None,
 ) -> WorkPrecision:
     """Measure each method's error and run time, with compilation apart. The arguments are those of `convergence`."""
-    return WorkPrecision(Sweep(problem, methods, h, t_end, reference))
+    return WorkPrecision(Sweep(problem, methods, h, t_end, reference, executor), executor)

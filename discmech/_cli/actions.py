@@ -1,0 +1,134 @@
+"""What the commands do. Each prints a table, and writes the files that --output names."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._errors import ModelError, StepError, printable
+from .._run.driver import integrate
+from .._run.files import FIGURE_SUFFIXES
+from .._run.trajectory import Trajectory
+from .._studies.audit import audit
+from .._studies.comparison import compare
+from .._studies.convergence import convergence
+from .._studies.inputs import method_table
+from .._studies.tables import Number, Table
+from . import lookup
+
+Texts = Sequence[str] | None
+Paths = Sequence[Path] | None
+
+
+def _plot(run: Trajectory, path: Path) -> None:
+    from .._run.plotting import save_figure
+
+    save_figure(run.plot("q"), path)
+
+
+#: For each suffix, how to write a result to a path.
+Writers = Mapping[str, Callable[[Any, Path], object]]
+_TABLES: Writers = {".csv": lambda study, path: study.to_csv(path), ".tex": lambda study, path: study.to_latex(path)}
+_STUDIES: Writers = {**_TABLES, **dict.fromkeys(FIGURE_SUFFIXES, lambda study, path: study.plot(path=path))}
+_RUNS: Writers = {
+    ".npz": Trajectory.save,
+    ".csv": Trajectory.to_csv,
+    ".gif": Trajectory.animate,
+    **dict.fromkeys(FIGURE_SUFFIXES, _plot),
+}
+
+
+def _writer(paths: Paths, writers: Writers) -> Callable[[Any], None]:
+    """Checks the paths now, so that no long run ends with nowhere to go."""
+    for path in paths or ():
+        if path.suffix.lower() not in writers:
+            raise ModelError(f"This command writes {', '.join(writers)} files, so it cannot write {path}.")
+        if path.is_dir() or not path.expanduser().parent.is_dir():
+            raise ModelError(f"{path} cannot be written: it must be a file in a folder that exists.")
+
+    def write(result: Any) -> None:
+        for path in paths or ():
+            writers[path.suffix.lower()](result, path)
+            print(f"Wrote {printable(path)}")
+
+    return write
+
+
+def _figure(model: str, study: str) -> list[Path]:
+    return [Path(f"{Path(model).stem.lower().replace('_', '-')}-{study}.png")]
+
+
+def _one(method: str) -> str:
+    first, *others = lookup.method_names([method])
+    if others:
+        raise ModelError("This command takes one method.")
+    return first
+
+
+def list_all() -> None:
+    rows = [[name, (inspect.getdoc(model) or "").split("\n")[0]] for name, model in sorted(lookup.CATALOGUE.items())]
+    print(Table("Models", ["name", "what it is"], rows), method_table(), sep="\n\n")
+
+
+def run_one(
+    model: str, method: str, h: float | None, t_end: float | None, save_every: int, settings: Texts, output: Paths
+) -> None:
+    write, name, problem = _writer(output, _RUNS), _one(method), lookup.problem(model, t_end, settings or ())
+    try:
+        run = integrate(problem, name, h=lookup.sensible_step(problem) if h is None else h, save_every=save_every)
+    except (StepError, KeyboardInterrupt) as stop:
+        if hasattr(stop, "trajectory"):
+            write(stop.trajectory)
+        raise
+    rows: list[list[Any]] = [
+        ["steps", Number(run.stats.steps, ",")],
+        ["Newton iterations", Number(run.stats.newton_iterations, ",")],
+        ["range of energy", Number(np.ptp(run.energy))],
+        *([f"range of momentum {key}", Number(np.ptp(J, axis=0).max())] for key, J in run.momentum.items()),
+        ["largest constraint error", Number(run.constraint_error.max())],
+        ["compile seconds", Number(run.stats.compile_seconds, ".2f")],
+        ["run seconds", Number(run.stats.run_seconds, ".3f")],
+    ]
+    print(Table(f"{name} with h = {run.h:g} up to t = {run.t[-1]:g}", ["quantity", "value"], rows))
+    write(run)
+
+
+def compare_methods(
+    model: str, methods: Texts, h: float | None, t_end: float | None, settings: Texts, output: Paths
+) -> None:
+    write, names = _writer(output or _figure(model, "compare"), _STUDIES), lookup.method_names(methods or ())
+    problem = lookup.problem(model, t_end, settings or ())
+    step = lookup.sensible_step(problem) if h is None else h
+    study = compare(problem, names or lookup.sensible_methods(problem), h=step)
+    print(study)
+    if study.runs:
+        write(study)
+    if study.runs.keys() <= study.failures.keys():
+        raise ModelError("Every method failed.")
+
+
+def converge(model: str, methods: Texts, h: Texts, t_end: float | None, settings: Texts, output: Paths) -> None:
+    write, names = _writer(output or _figure(model, "converge"), _STUDIES), lookup.method_names(methods or ())
+    problem = lookup.problem(model, t_end, settings or ())
+    steps = lookup.numbers("--h", h or ()) or [lookup.sensible_step(problem)]
+    steps = steps if len(steps) > 1 else [steps[0] / 2**k for k in range(4)]
+    span = problem.t_end - problem.t0
+    if t_end is None and 0 < 100 * max(steps) < abs(span):
+        t_end = problem.t0 + math.copysign(100 * max(steps), span)
+    study = convergence(problem, names or lookup.sensible_methods(problem), h=steps, t_end=t_end)
+    print(study)
+    if all(np.isnan(errors["q"]).all() for errors in study.errors.values()):
+        raise ModelError("Every run failed.")
+    write(study)
+
+
+def audit_method(model: str, method: str, h: float | None, t_end: float | None, settings: Texts, output: Paths) -> None:
+    write, name, problem = _writer(output, _TABLES), _one(method), lookup.problem(model, t_end, settings or ())
+    found = audit(problem, name, h=lookup.sensible_step(problem) if h is None else h)
+    print(found)
+    write(found)
