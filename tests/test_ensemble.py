@@ -184,7 +184,7 @@ def test_ctrl_c_stops_the_workers_and_keeps_what_is_finished(monkeypatch):
 
     endless = pendulum(t_end=1e9, events=[dm.Event(times=[0.02], handler=interrupt)])
     with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt) as stop:
-        dm.ensemble([pendulum(), endless, pendulum()], h=0.01, save_every=10**9, executor=pool)
+        dm.ensemble([pendulum(), endless, pendulum(t_end=2)], h=0.01, save_every=10**9, executor=pool)
     first, *others = stop.value.runs
     assert np.array_equal(first.q[-1], pendulum_run.q[-1])
     assert others == [None, None]
