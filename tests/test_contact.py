@@ -210,3 +210,13 @@ def test_a_run_cannot_be_resumed_on_another_floor():
 def test_bad_contacts_are_refused(contact, message):
     with pytest.raises(dm.ModelError, match=message):
         dm.Mechanism([dm.Body("ball", 1, shapes=Sphere(1))], forces=contact())
+
+
+def test_an_equilibrium_is_found_from_above_and_on_a_slope():
+    body = dm.Body("block", 3, [0.1] * 3, [0, 0, 0.0999], shapes=Box([0.3, 0.3, 0.2]))
+    level = dm.Mechanism([body], forces=PointContact("block", stiffness=1e4, friction=0.5), ground=Plane())
+    found = dm.equilibrium(level.problem(t_end=0.1).replace(q0=[0, 0, 0.2, 1, 0, 0, 0]))
+    assert found.q0[2] == pytest.approx(0.1 - 3 * G / 4e4, abs=1e-13)
+    leaning = dm.equilibrium(level.replace(gravity=[1, 0, -G]).problem(t_end=0.1))
+    assert leaning.q0[0] > 3 / 4e4
+    assert np.abs(dm.integrate(leaning.replace(t_end=0.2), h=1e-3).v).max() < 1e-10

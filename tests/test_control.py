@@ -156,3 +156,11 @@ def test_a_system_takes_a_generalized_force(method, tmp_path):
 def test_bad_controllers_are_refused(arm, given, message):
     with pytest.raises(dm.ModelError, match=message):
         dm.integrate(arm.replace(controller=given()), h=0.005)
+
+
+def test_studies_honour_a_controller_or_say_that_they_cannot(arm):
+    study = dm.compare(arm, "del", h=0.0025)
+    assert 0 < study.errors["del"]["energy"].max() < 1e-3 < np.ptp(study.runs["del"].energy)
+    for refused in (lambda: dm.audit(arm, h=0.01), lambda: dm.equilibrium(arm)):
+        with pytest.raises(dm.ModelError, match="cannot honour a controller"):
+            refused()

@@ -87,15 +87,18 @@ def _round_down(x: float) -> float:
 
 def sensible_step(problem: Problem) -> float:
     """A round step at which `del` errs by about a thousandth of a step, anywhere in the first part of the motion."""
-    span = problem.t_end - problem.t0
-    if not span or at_equilibrium(problem):
+    span, controller = problem.t_end - problem.t0, problem.controller
+    if not controller and (not span or at_equilibrium(problem)):
         return _round_down(abs(span) / 100 or 1.0)
 
     def limit(state: Problem) -> float:
         ladder = steps_by_error(Probe(state, registry.get("del")), abs(span) * 2.0**-32, abs(span))
         return min(abs(span) / 100, ladder[-1][0] / 2 if ladder else math.inf)
 
-    first = limit(problem)
+    first = limit(problem) if span else math.inf
+    if controller:
+        # The motion without it would say nothing of the step that the motion with it needs.
+        return controller.period / max(2, math.ceil(controller.period / first))
     ahead = problem.t0 + math.copysign(min(abs(span), 3000 * first), span)
     h = _round_down(min(map(limit, [problem, *states_at(problem, first / 4, np.linspace(problem.t0, ahead, 7)[1:])])))
     for _ in range(4):

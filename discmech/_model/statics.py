@@ -23,6 +23,8 @@ _NONE = 1e-10
 def _checked(problem: Problem) -> Problem:
     if not isinstance(problem, Problem):
         raise ModelError(f"Equilibria and modes need a dm.Problem, but it is {problem!r:.60}.")
+    if problem.controller:
+        raise ModelError("Equilibria and modes cannot honour a controller. Use problem.replace(controller=None).")
     return problem
 
 
@@ -66,14 +68,15 @@ def equilibrium(problem: Problem, *, stable: bool = True) -> Problem:
         try:
             moved = q + (here.Z @ step).reshape(q.shape)
             moved = initial.project_position(system, moved, t) if system._model.constraints else moved
-            there = Linearisation(system, moved, t, here.weights)
+            latched = _latched(system, moved, t)
+            there = Linearisation(latched, moved, t, here.weights)
             expected, found = here.Z @ (here.force - here.K @ step), there.Z @ there.force
             surprise = np.linalg.norm(np.sqrt(here.weights) * (found - expected)) - _FOUND * here.scale
             surprise /= np.linalg.norm(here.force) + np.linalg.norm(here.K @ step) + 1e-300
         except ModelError:
             surprise = np.inf
         if surprise < 0.3:
-            q, here, system = moved, there, _latched(system, moved, t)
+            q, here, system = moved, there, latched
             radius *= 2 if surprise < 0.15 else 1
         else:
             radius /= 4

@@ -84,11 +84,12 @@ def _is_slow(touch: Touch, velocity: Any, normal: Any) -> Any:
 
 
 def _first(touch: Touch) -> _Memory:
-    """A point that starts in contact and at rest is stuck."""
-    x = _where(touch)
+    """A point that starts in contact and at rest is stuck. If it was stuck there before, it keeps its anchor."""
+    old, x = _Memory.of(touch), _where(touch)
     gap, normal = _surface(touch, x, 0 * x)
     mode = np.select([gap >= 0, _is_slow(touch, touch.first._rate(x), normal)], [APART, STUCK], SLIDING)
-    return _Memory(mode, touch.t, gap, normal, x, x)
+    unmoved = (x - old.x) @ (x - old.x) <= 1e-24 * (x @ x + touch.point @ touch.point)
+    return _Memory(mode, touch.t, gap, normal, x, np.where(old.anchored & unmoved, old.anchor, x))
 
 
 def _next(touch: Touch) -> _Memory:

@@ -88,6 +88,15 @@ def _camera(points: Array, gravity: Array, view: ArrayLike | None) -> Array:
     return np.array([right, np.cross(towards, right), towards])
 
 
+def _palette() -> Image.Image:
+    """Greys and the bodies' shades. A palette fitted to each frame would make the colours flicker."""
+    shades = colormaps["tab10"](np.arange(10))[:, None, :3] * np.linspace(0.55, 1, 22)[:, None]
+    colours = np.vstack([np.linspace(0, 1, 32)[:, None] * np.ones(3), shades.reshape(-1, 3)])
+    image = Image.new("P", (1, 1))
+    image.putpalette(np.rint(255 * colours).astype(np.uint8).tobytes())
+    return image
+
+
 def _frames(t: Array, q: Array, parts: PartMotions, view: ArrayLike | None) -> Iterator[Image.Image]:
     notes = parts.notes
     ends = np.array(notes["joints"]["bodies"], dtype=int).reshape(-1, 2)
@@ -131,6 +140,7 @@ def _frames(t: Array, q: Array, parts: PartMotions, view: ArrayLike | None) -> I
     figure.text(0.02, 0.04, f"{scale:g} m", color=_INK, fontsize=8)
     digits = int(np.clip(2 - np.floor(np.log10(abs(t[-1] - t[0]) or 1)), 0, 12))
 
+    palette = _palette()
     for frame, time in enumerate(t):
         polygons = corners(frame)
         normals = np.cross(polygons[:, 2] - polygons[:, 0], polygons[:, 3] - polygons[:, 1])
@@ -147,4 +157,4 @@ def _frames(t: Array, q: Array, parts: PartMotions, view: ArrayLike | None) -> I
         clock.set_text(f"t = {time:.{digits}f} s")
         canvas.draw()  # type: ignore[no-untyped-call]
         pixels = np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
-        yield Image.fromarray(pixels[..., :3]).quantize(64, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+        yield Image.fromarray(pixels[..., :3]).quantize(palette=palette, dither=Image.Dither.NONE)
