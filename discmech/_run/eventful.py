@@ -133,33 +133,19 @@ class EventfulMotion(Motion):
     def _march(self, last: int, every: int, table: Array) -> Marched:
         rows = 0
         while self.k < last:
-            due = (
-                self.k if not np.isnan(self._tip[-1]) else self._passage.schedule.next_step() if self._passage else last
-            )
-            sample = (self.k // self._period + 1) * self._period
+            busy = self._next_busy_step()
             # The step that ends at a sample is taken apart, since its row must wait for the new efforts.
-            pause = int(min(last, due, sample - 1))
+            pause = int(min(last, busy, (self.k // self._period + 1) * self._period - 1))
             if self.k < pause:
-                filled, trouble, overshot = self._try(pause, every, table[rows:])
+                filled, trouble, overshot = self._march_quietly(pause, every, table[rows:])
                 rows += filled
-                if overshot or isinstance(trouble, KeyboardInterrupt):
-                    return rows, trouble, overshot
                 if not trouble:
                     continue
-            elif self.k < due:
-                _, trouble, _ = self._try(self.k + 1, sys.maxsize, table)
-            else:
-                trouble = Failure()
-            if isinstance(trouble, Failure):
-                # A crossing stops a step as a failure does. Taking it again here tells them apart.
-                first = self.k
-                try:
-                    trouble = self._pass(abs(self.grid.h))
-                except Exception as error:
-                    trouble = error
-                if self.k == first:
-                    return rows, trouble, False
-            elif trouble:
+                if overshot or not isinstance(trouble, Failure):
+                    return rows, trouble, overshot
+            first = self.k
+            trouble = self._one_step(quiet=pause <= self.k < busy)
+            if self.k == first:
                 return rows, trouble, False
             trouble = self.attend() or trouble
             if self.k % every == 0:
@@ -172,10 +158,27 @@ class EventfulMotion(Motion):
                 return rows, trouble, False
         return rows, None, False
 
-    def _try(self, last: int, every: int, table: Array) -> Marched:
-        """March as far as no guard crosses."""
+    def _next_busy_step(self) -> float:
+        """The first step that is known to need Python: one that a run ended in, or one with a set time."""
+        if not np.isnan(self._tip[-1]):
+            return self.k
+        return self._passage.schedule.next_step() if self._passage else math.inf
+
+    def _march_quietly(self, last: int, every: int, table: Array) -> Marched:
+        """A crossing ends this march as a failed step does."""
         rows, trouble, overshot = super()._march(last, every, table)
         if trouble and not overshot and self._watch and self._watched and self.compiled:
             self._watch.undo(self.w)
             self.restore(Snapshot(self.k, {}))
         return rows, trouble, overshot
+
+    def _one_step(self, *, quiet: bool) -> BaseException | None:
+        """Take a step without saving it, and return what ends the run. If it may be `quiet`, try the fast way first."""
+        if quiet:
+            trouble = self._march_quietly(self.k + 1, sys.maxsize, self._table)[1]
+            if not isinstance(trouble, Failure):
+                return trouble
+        try:
+            return self._pass(abs(self.grid.h))
+        except Exception as error:
+            return error

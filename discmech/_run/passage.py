@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Sequence
 from functools import cache
-from itertools import groupby
+from itertools import count, groupby
 
 import numpy as np
 
@@ -176,11 +176,12 @@ class Passage:
     def _timed(self, length: float, resolution: float) -> list[tuple[float, int]]:
         """The offset and the trigger of each set time that is still to come within that length."""
         timed = []
-        for number in range(len(self._triggers)):
-            ahead = 0
-            while (place := self.schedule.place(number, ahead)) <= (self._motion.k, length + resolution):
-                timed.append((min(place[1], length), number))
-                ahead += 1
+        for number, trigger in enumerate(self._triggers):
+            for ahead in range(1) if trigger.handler else count():  # a handler ends the leg
+                step, offset = self.schedule.place(number, ahead)
+                if (step, offset) > (self._motion.k, length + resolution):
+                    break
+                timed.append((min(offset, length) if step == self._motion.k else 0.0, number))
         return timed
 
     def _restart(self, before: Moment, after: Moment) -> None:
