@@ -14,6 +14,7 @@ from .symbol import SX, Symbol, column
 #: Operations whose result is constant between jumps.
 STEPS = {ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_NOT, ca.OP_AND, ca.OP_OR}
 STEPS |= {ca.OP_SIGN, ca.OP_FLOOR, ca.OP_CEIL}
+LOWEST = float(np.finfo(float).min)
 #: A product with this is a whole number already, unless the other factor is below 1e-44.
 _HOLD = 2.0**200
 
@@ -93,7 +94,7 @@ def is_finite(x: SX) -> SX:
 
 def rounded(x: SX) -> SX:
     """`x` itself, hidden from CasADi's algebra, which would turn (a + b) - a into b."""
-    return ca.fmax(x, np.finfo(float).min)
+    return ca.fmax(x, LOWEST)
 
 
 def held(x: SX) -> SX:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import casadi as ca
 
-from .graph import Graph, Node
+from .graph import LOWEST, Graph, Node
 from .symbol import SX
 
 #: A name, the indices of earlier operations, and a detail: the (argument, entry) of a "load", "put" or "add",
@@ -86,7 +86,7 @@ class Tape:
         self.operations.append((name, operands, tuple(slot)))
         return len(self.operations) - 1
 
-    def compute(self, name: str, *operands: int, detail: str | None = None) -> int:
+    def compute(self, name: str, *operands: int, detail: Any = None) -> int:
         operation = name, operands, detail
         index = self._known.setdefault(operation, len(self.operations))
         if index == len(self.operations):
@@ -166,6 +166,8 @@ class _Selection(Tape):
             return self.access("load", self._loads[node.value])
         if op in (ca.OP_ADD, ca.OP_SUB) and (fused := self._multiply_add(node)) is not None:
             return fused
+        if op == ca.OP_FMAX and self._nodes[node.operands[1]].value == LOWEST:
+            return self._value(node.operands[0])  # from `rounded`, which has done its work by now
         operands = [self._value(k) for k in node.operands]
         if op in _NAMES:
             return self.compute(_NAMES[op], *operands)

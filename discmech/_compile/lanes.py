@@ -60,9 +60,10 @@ class Lanes:
         self._done: dict[tuple[int, int], tuple[Program, Program]] = {}
 
     def executable(self, program: Program) -> Executable:
+        # Merging first leaves fewer stores to mask, and merging again takes in the work on the masks.
         masked = self._masked(Tuning(program, abreast=False)(program), 0)
         self._done.clear()
-        return Executable(masked, self.width)
+        return Executable(Tuning(masked, abreast=False)(masked), self.width)
 
     def packed(self, columns: Array, alive: NDArray[np.bool_]) -> Array:
         """A workspace for each `width` of the columns. Lanes that are left over repeat the last, and are dead."""

@@ -54,10 +54,10 @@ def play(code: Indices, w: Array) -> int:
             if w[a] == 0:
                 k = b
         elif op == JUMP_IF_NONE:
-            some = False
-            for i in range(code[k - 1, 3]):
-                some |= w[numba.uint64(a + i)] != 0
-            if not some:
+            end = a + code[k - 1, 3]
+            while a < end and w[numba.uint64(a)] == 0:
+                a += 1
+            if a == end:
                 k = b
         elif op == CLEAR:
             for i in range(b):

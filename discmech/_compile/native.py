@@ -29,6 +29,7 @@ class Library:
     """The machine code of some kernels, in an LLVM context that is freed with this object."""
 
     def __init__(self, kernels: Sequence[Code], width: int, *, optimise: bool) -> None:
+        self.optimised = optimise
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         context = llvm.create_context()
@@ -37,7 +38,7 @@ class Library:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             cpu=llvm.get_host_cpu_name(),
             features=llvm.get_host_cpu_features().flatten(),
-            opt=2 if optimise else 0,
+            opt=1 if optimise else 0,
             jit=True,
         )
         engine = llvm.create_mcjit_compiler(module, machine)
@@ -51,17 +52,24 @@ def _close(engine: Any, context: Any) -> None:
     context.close()
 
 
-def _optimised(kernel: Code) -> bool:
-    return kernel.size <= _OPTIMISED_SIZE and not kernel.rare
+def load(kernels: Iterable[Code], width: int, *, hasty: bool) -> dict[str, Library]:
+    """The library that holds each kernel, by the kernel's name. Only new kernels are compiled.
 
+    `hasty` code compiles three times as quickly, and runs about two thirds as fast.
+    """
 
-def load(kernels: Iterable[Code], width: int) -> dict[str, Library]:
-    """The library that holds each kernel, by the kernel's name. Only new kernels are compiled."""
+    def deserving(kernel: Code) -> bool:
+        return kernel.size <= _OPTIMISED_SIZE and not kernel.rare and not hasty
+
     with compiling():
         wanted = {kernel.name: kernel for kernel in kernels}
-        found = {name: library for name in wanted if (library := _compiled.get((name, width)))}
+        found = {
+            name: library
+            for name, kernel in wanted.items()
+            if (library := _compiled.get((name, width))) and library.optimised >= deserving(kernel)
+        }
         for optimise in (True, False):
-            new = [k for k in wanted.values() if k.name not in found and _optimised(k) == optimise]
+            new = [k for k in wanted.values() if k.name not in found and deserving(k) == optimise]
             if new:
                 library = Library(new, width, optimise=optimise)
                 found |= dict.fromkeys(library.addresses, library)

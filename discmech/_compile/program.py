@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -115,6 +115,14 @@ def flat(program: Program) -> Iterator[Instruction]:
         yield program
 
 
+def kernels_of(found: Iterable[Instruction]) -> set[Code]:
+    kernels: set[Code] = set()
+    for instruction in found:
+        if isinstance(instruction, Call | Batch):
+            kernels.update(instruction.kernels if isinstance(instruction, Batch) else [instruction.kernel])
+    return kernels
+
+
 def not_finite(program: Program, w: Array) -> str | None:
     """The name of the first call's instance that turns finite numbers into NaN or infinity."""
     for call in instructions(program):
@@ -130,17 +138,14 @@ class Executable:
     """A program linked to machine code. Any number of threads may run it, each on its own workspace.
 
     With a `width`, each slot is that many numbers long, and a branch is taken if any of them asks for it.
+    `hasty` is for a program that is played too seldom to repay optimising.
     """
 
-    def __init__(self, program: Program, width: int = 1) -> None:
+    def __init__(self, program: Program, width: int = 1, *, hasty: bool = False) -> None:
         self._width = width
         with native.compiling():
-            kernels: set[Code] = set()
-            for instruction in instructions(program):
-                if isinstance(instruction, Call | Batch):
-                    kernels.update(instruction.kernels if isinstance(instruction, Batch) else [instruction.kernel])
             # The code holds raw addresses of the libraries and tables, so these keep them alive.
-            self._libraries = native.load(kernels, width)
+            self._libraries = native.load(kernels_of(instructions(program)), width, hasty=hasty)
             self._tables: dict[int, tuple[Any, ...]] = {}
             self._stops: list[Stop] = []
             self._pieces: list[Indices] = [np.zeros((0, 4), dtype=np.int64)]

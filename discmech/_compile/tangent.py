@@ -65,7 +65,6 @@ class Tangent:
             [Store(shifted(slot), adds) for slot, adds in kernel.stores],
             [(half, region) for half in (0, 1) for region in kernel.regions],
         )
-        derivative.rare = True
         return Call(derivative, np.hstack([call.offsets, call.offsets + self._size]))
 
     def _root(self, root: Root) -> Program:

@@ -15,11 +15,13 @@ from .emit import widest
 from .kernel import Code
 from .memory import Call
 from .merge import Part, merged
-from .program import Batch, Clear, Copy, Executable, If, Instruction, Program, While, flat, instructions
+from .program import Batch, Clear, Copy, Executable, If, Instruction, Program, While, flat, instructions, kernels_of
 
 #: Counts of operations: in a program that is merged throughout, in a call that is merged in a longer program, and
 #: in one merged kernel.
 _SMALL_PROGRAM, _SHORT_CALL, _LONGEST = 9_000, 400, 2_500
+#: A program with more operations than this in its kernels is not even optimised until it is tuned.
+_LONG_PROGRAM = 14_000
 #: Tuning an operation takes about as long as playing this many.
 _PRICE = 300_000
 
@@ -52,7 +54,9 @@ def work(instruction: Instruction) -> int | None:
 
 
 def _is_rare(instruction: Instruction) -> bool:
-    return isinstance(instruction, If) and any(isinstance(x, Call) and x.kernel.rare for x in flat(instruction.body))
+    """Whether it is a branch with rare kernels, and with no loop that may be hot."""
+    inside = list(instructions(instruction)) if isinstance(instruction, If) else []
+    return any(kernel.rare for kernel in kernels_of(inside)) and not any(isinstance(x, While) for x in inside)
 
 
 def _usual(program: Program) -> Iterator[Instruction]:
@@ -141,12 +145,7 @@ class Debt:
     @classmethod
     def of_compiling(cls, program: Program) -> Debt:
         """For compiling the whole program again."""
-        kernels = (
-            x.kernels if isinstance(x, Batch) else [x.kernel]
-            for x in instructions(program)
-            if isinstance(x, Call | Batch)
-        )
-        return cls(sum(kernel.size for kernel in set().union(*kernels)))
+        return cls(sum(kernel.size for kernel in kernels_of(instructions(program))))
 
     def pay(self, played: int, *, ahead: int = 0) -> bool:
         """Count operations, and say whether it is time to compile, given those that are known to lie `ahead`."""
@@ -162,10 +161,12 @@ class Warming(Executable):
     So a short run never pays for tuning, and a long one pays at most twice what it would with foresight.
     """
 
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
+    def __init__(self, program: Program, *, hasty: bool = False) -> None:
+        size = sum(kernel.size for kernel in kernels_of(_usual(program)))
+        hasty |= size > _LONG_PROGRAM
+        super().__init__(program, hasty=hasty)
         self._program, self._tuning = program, Tuning(program, abreast=True)
-        self.played, self._debt = self._tuning.played, Debt(self._tuning.compiled)
+        self.played, self._debt = self._tuning.played, Debt(max(self._tuning.compiled, hasty * size))
         self._tuned: Executable | None = None
 
     def count(self, plays: int) -> None:

@@ -210,7 +210,7 @@ class Dynamics:
     # also take many members of an ensemble, along a last axis of `shared`, q and v.
 
     def _play(self, key: str, build: Callable[[], Program]) -> Executable:
-        return self._cache.memo(key, lambda: Executable([self.prepare, self.update, build()]))
+        return self._cache.memo(key, lambda: Executable([self.prepare, self.update, build()], hasty=True))
 
     def workspace(self, shared: Array, q: Array, v: Array, t: float) -> Array:
         w = self.layout.workspace(shared)

@@ -111,6 +111,10 @@ class Motion:
     def compiled(self) -> bool:
         return self._python_step is None
 
+    def tune(self) -> None:
+        """Make the steps now as fast as those of a long run become."""
+        self._marching.tune()
+
     def take(self, h: float) -> None:
         """One step of any size, which leaves the grid until `restore`."""
         t = self.scheme.t.of(self.w)[0]
@@ -202,4 +206,4 @@ def _link(scheme: Scheme) -> tuple[Executable, Warming]:
     step = Warming(scheme.step)
     # A march of no steps loads the loop, so that its time counts as compilation.
     loops.march(step.code, step.code, np.zeros(1), 0, (0.0, 1.0), (0, 0, 1), np.zeros(0, np.int64), np.zeros((1, 1)))
-    return Executable(scheme.prepare), step
+    return Executable(scheme.prepare, hasty=True), step

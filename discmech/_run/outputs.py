@@ -91,7 +91,7 @@ class Outputs:
                 program.append(assign({field: value}))
             self._scatter(key, shares)
         self.program: Program = [scheme.observe, program]
-        self.play = Warming(self.program)
+        self.play = Warming(self.program, hasty=True)
 
     def _scatter(self, key: Key, shares: Mapping[View, Any]) -> None:
         """Place one array, given the columns of it that each field holds."""

@@ -12,34 +12,40 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import casadi as ca
 import numpy as np
 
-from .._compile.kernel import Code, Kernel, Slot, Store
+from .._compile.kernel import Code, Tape
 from .._compile.memory import Memory, View
 from .._compile.merge import merged
 from .._compile.program import Batch
-from .._compile.symbol import Symbol, column
 
-#: The tiles of an operation, as arrays of symbols with None for a structural zero.
+#: The tiles of an operation, as arrays of `_Entry` with None for a structural zero.
 Tile = Any
 #: A group of operations is merged if it occurs this often, and is no longer than this.
 _REPEATS, _LONGEST = 5, 3000
 
 
+class _Entry:
+    """An operation on other entries. There is nothing to differentiate here, and CasADi would take far longer."""
+
+    def __init__(self, name: str, *operands: _Entry, detail: Any = None) -> None:
+        self.name, self.operands, self.detail = name, operands, detail
+
+
 def _subtract(tile: Tile, index: tuple[int, int], x: Any, y: Any) -> None:
     if x is not None and y is not None:
-        tile[index] = -(x * y) if tile[index] is None else tile[index] - x * y
+        factors = _Entry("fneg", x), y
+        tile[index] = _Entry("fmul", *factors) if tile[index] is None else _Entry("fma", *factors, tile[index])
 
 
 def _scale(entries: Tile, factor: Any) -> None:
-    entries[:] = [None if entry is None else entry * factor for entry in entries]
+    entries[:] = [None if entry is None else _Entry("fmul", entry, factor) for entry in entries]
 
 
 def _factor(A: Tile) -> None:
     """A = LU in place. L has a unit diagonal, and U's diagonal is stored as reciprocals."""
     for k in range(len(A)):
-        A[k, k] = 1 / A[k, k]
+        A[k, k] = _Entry("fdiv", _Entry("constant", detail=(1.0).hex()), A[k, k])
         _scale(A[k + 1 :, k], A[k, k])
         _update(A[k + 1 :, k + 1 :], A[k + 1 :, k : k + 1], A[k : k + 1, k + 1 :])
 
@@ -82,29 +88,37 @@ class _Form(NamedTuple):
 
 
 @lru_cache(maxsize=2048)
-def _trace(operation: Callable[..., None], *forms: _Form) -> tuple[Kernel | None, int]:
+def _trace(operation: Callable[..., None], *forms: _Form) -> tuple[Code | None, int]:
     """The kernel of an operation that changes its first tile, and that tile's new pattern."""
-    tiles, inputs, loads = [], [], []
+    tiles = []
     for argument, form in enumerate(forms):
         tile = np.full(form.rows * form.columns, None)
         for entry in range(tile.size):
             if form.pattern >> entry & 1:
-                tile[entry] = Symbol(ca.SX.sym("a"))
-                inputs.append(tile[entry])
-                loads.append(Slot(argument, entry))
+                tile[entry] = _Entry("load", detail=(argument, entry))
         tiles.append(tile.reshape(form.rows, form.columns))
     before = list(tiles[0].flat)
     operation(*tiles)
-    changed = {entry: x for entry, x in enumerate(tiles[0].flat) if x is not before[entry]}
+    changed = {x: entry for entry, x in enumerate(tiles[0].flat) if x is not before[entry]}
     if not changed:
         return None, forms[0].pattern
-    stores = [Store(Slot(0, entry), adds=False) for entry in changed]
-    kernel = Kernel(column(inputs), loads, column(list(changed.values())), stores, range(len(forms)))
-    return kernel, forms[0].pattern | sum(1 << entry for entry in changed)
+    tape = Tape()
+    written: dict[_Entry, int] = {}
+
+    def write(x: _Entry) -> int:
+        if x not in written:
+            written[x] = tape.compute(x.name, *map(write, x.operands), detail=x.detail)
+            if x in changed:
+                tape.access("put", (0, changed[x]), written[x])
+        return written[x]
+
+    for x in changed:
+        write(x)
+    return Code(tape.operations, len(forms)), forms[0].pattern | sum(1 << entry for entry in changed.values())
 
 
 #: Operations, each with the tiles that it takes, numbered in the order of their first use.
-_Recipe = tuple[tuple[Kernel, tuple[int, ...]], ...]
+_Recipe = tuple[tuple[Code, tuple[int, ...]], ...]
 
 
 @lru_cache(maxsize=256)
@@ -118,10 +132,10 @@ class _Sweep:
     def __init__(self) -> None:
         self._groups: list[tuple[_Recipe, list[int]]] = []
         self._recipes: dict[_Recipe, _Recipe] = {}
-        self._operations: list[tuple[Kernel, tuple[int, ...]]] = []
+        self._operations: list[tuple[Code, tuple[int, ...]]] = []
         self._tiles: dict[int, int] = {}
 
-    def append(self, kernel: Kernel, offsets: Sequence[int]) -> None:
+    def append(self, kernel: Code, offsets: Sequence[int]) -> None:
         tiles = self._tiles
         self._operations.append((kernel, tuple([tiles.setdefault(offset, len(tiles)) for offset in offsets])))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._checks import Array
 from .._compile.graph import is_finite, round_off
-from .._compile.memory import Memory, View
+from .._compile.memory import Call, Memory, View
 from .._compile.native import compiling
 from .._compile.program import Clear, Copy, If, Program, Root, Stop, While, not_finite
 from .._compile.symbol import SX
@@ -27,6 +27,12 @@ _REFACTOR, _STALL, _DISTRUST = 1 / 100, 1 / 4, 0.7
 
 def squared_norms(weight: SX, x: SX) -> SX:
     return ca.vertcat(ca.dot(weight, x * x), ca.sumsqr(x))
+
+
+def _rarely(calls: list[Call]) -> list[Call]:
+    for call in calls:
+        call.kernel.rare = True
+    return calls
 
 
 class Newton:
@@ -59,7 +65,8 @@ class Newton:
         self.jacobian = jacobian = Jacobian(memory, unknowns, multipliers, elements)
         self.failed, self.iterations = memory.field(), memory.field()
         going, factor, share, lost, stalled, last, reach, reversal = (memory.field() for _ in range(8))
-        change, size, slack, wipe = memory.field(1, 2), memory.field(1, 2), memory.field(), memory.field()
+        change, size = memory.field(1, 2), memory.field(1, 2)
+        slack, wipe, usual, unusual = (memory.field() for _ in range(4))
 
         constant, varying = self._residual()
         self.residual: Program = [constant, varying]
@@ -73,14 +80,18 @@ class Newton:
                 reversal: ca.dot(weight * dx, x.x - before.x),
             }
         )
-        update = memory.assign({x: x.x - share.x * dx, before: x.x})
         for field in self._multipliers:
             correction = jacobian.residuals[field.start].x
             # What a softened equation leaves unsolved counts as a distance, or one that contradicts
             # the others would pass.
             left = jacobian.softness(field) * correction
             measure += memory.assign(add={slack: ca.dot(jacobian.scales[field.start].x, left**2)})
-            update += memory.assign({field: field.x - share.x * correction})
+
+        def update(part: SX) -> list[Call]:
+            calls = memory.assign({x: x.x - part * dx, before: x.x})
+            for field in self._multipliers:
+                calls += memory.assign({field: field.x - part * jacobian.residuals[field.start].x})
+            return calls
 
         # The squared correction, in units of its tolerance.
         tolerances = _TOLERANCES * (ca.sqrt(reference.x) + ca.sqrt(size.x))
@@ -100,6 +111,12 @@ class Newton:
         taken = finite if linear else ca.if_else(trusted, bounded, 0)
         # A guess that has left the residual's domain goes half the way back, for a while.
         retreats = 0 if linear else (1 - finite) * (count < _ITERATIONS / 2)
+        stalls = finite * slower_than(_STALL)
+        # Far from the solution, redundant equations disagree, and their multipliers grow huge to no
+        # effect but rounding error. Those are dropped, and found again by the next correction.
+        wipes = 0 if linear else (slack.x > (100 * tolerances[0]) ** 2) * (count < 10)
+        whole = finite if linear else trusted * (1 - unsolved * (error > limit))
+        plain = whole * (1 - stalls) * (1 - wipes)
         judge = memory.assign(
             {
                 self.failed: unsolved,
@@ -108,28 +125,33 @@ class Newton:
                 factor: 0 if linear else ca.logic_or(slower_than(_REFACTOR), retreats),
                 share: taken,
                 lost: retreats,
-                stalled: finite * slower_than(_STALL),
+                stalled: stalls,
                 last: ca.if_else(taken, taken**2 * error, last.x),
                 reach: ca.if_else(taken, limit, reach.x),
                 reversal: 0,
-                # Far from the solution, redundant equations disagree, and their multipliers grow huge to no
-                # effect but rounding error. Those are dropped, and found again by the next correction.
-                wipe: 0 if linear else (slack.x > (100 * tolerances[0]) ** 2) * (count < 10),
+                wipe: wipes,
+                usual: plain,
+                unusual: 1 - plain,
                 slack: 0,
                 change: 0,
                 size: 0,
             }
         )
+        trouble: Program = [
+            If(share, _rarely(update(share.x))),
+            If(wipe, [Clear(field) for field in self._multipliers]),
+            If(lost, _rarely(memory.assign({x: (x.x + before.x) / 2}))),
+            If(stalled, self._accept_round_off(going, leniency)),
+        ]
+        # The usual update does not read the verdict, so the processor can go on before that is known.
         iteration: Program = [
             If(factor, jacobian.factor),
             varying,
             jacobian.substitute,
             measure,
             judge,
-            If(share, update),
-            If(wipe, [Clear(field) for field in self._multipliers]),
-            If(lost, memory.assign({x: (x.x + before.x) / 2})),
-            If(stalled, self._accept_round_off(going, leniency)),
+            If(usual, update(1)),
+            If(unusual, trouble),
         ]
 
         def solve(*, fresh: bool, cleared: Sequence[View] = self._multipliers) -> Program:
@@ -165,12 +187,9 @@ class Newton:
         # The two kinds of equation are judged apart, so that large multipliers cannot hide an unmet one.
         excess, dual_excess = memory.field(1, 2), memory.field()
         bound = [
-            memory.assign(add={noise[view.start][view.rows]: round_off(r) for view, r in e.residuals.items()})
+            _rarely(memory.assign(add={noise[view.start][view.rows]: round_off(r) for view, r in e.residuals.items()}))
             for e in self._elements
         ]
-
-        for call in (call for calls in bound for call in calls):
-            call.kernel.rare = True
 
         def above_noise(field: View, share: float = _EPSILON) -> SX:
             return jacobian.residuals[field.start].x ** 2 - (share * noise[field.start].x) ** 2
@@ -184,7 +203,7 @@ class Newton:
         excesses = ca.vertcat(excess.x, dual_excess.x)
         unsolved = 1 - (ca.mmax(excesses) <= 0) * is_finite(ca.sum1(excesses))
         verdict = memory.assign({self.failed: unsolved, going: going.x * unsolved, excess: 0, dual_excess: 0})
-        return [self.residual, [Clear(field) for field in noise.values()], bound, compare, verdict]
+        return [self.residual, [Clear(field) for field in noise.values()], bound, _rarely(compare), verdict]
 
     def explain(self, w: Array) -> str:
         """Why the solve on this workspace failed, naming the element most at fault."""

@@ -129,4 +129,5 @@ class Probe:
 
 def _with_derivatives(motion: Motion) -> tuple[Executable, Executable]:
     tangent = Tangent(len(motion.w))
-    return Executable(tangent(motion.scheme.step)), Executable(tangent(motion.outputs.program))
+    step, observe = (Executable(tangent(x), hasty=True) for x in (motion.scheme.step, motion.outputs.program))
+    return step, observe

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._compile.effort import work
 from .._methods.method import Method
 from .._model.problem import Problem
 from .._run.driver import integrate
+from .._run.starting import begin
 from .inputs import Methods
 from .reference import Given
 from .sweep import Sweep
@@ -25,11 +27,14 @@ if TYPE_CHECKING:
 _REPEATS, _ENOUGH = 5, 0.5
 
 
-def _time(problem: Problem, method: Method, h: float, t_end: float) -> float:
+def _time(problem: Problem, method: Method, h: float, t_end: float) -> tuple[float, float]:
+    """The least time of a run, and the time spent compiling."""
+    before = work.seconds
+    begin(problem, method, h, t_end, None, states=True)[0].tune()  # or only the long runs would be
     times: list[float] = []
     while len(times) < _REPEATS and sum(times) < _ENOUGH:
         times.append(integrate(problem, method, h=h, t_end=t_end, save_every=2**60, progress=False).stats.run_seconds)
-    return min(times)
+    return min(times), work.seconds - before
 
 
 class WorkPrecision(Tabulated):
@@ -44,7 +49,10 @@ class WorkPrecision(Tabulated):
         self.compile_seconds = sweep.compile_seconds
         cases = [(name, h) for name, steps in self.h.items() for h in steps if h not in self.failures.get(name, ())]
         jobs = [Job(_time, sweep.problem, sweep.methods[name], h, sweep.t_end) for name, h in cases]
-        times = dict(zip(cases, results(jobs, executor, "timings"), strict=True))
+        times = {}
+        for (name, h), (seconds, compiling) in zip(cases, results(jobs, executor, "timings"), strict=True):
+            times[name, h] = seconds
+            self.compile_seconds[name] += compiling
         self.seconds = {name: np.array([times.get((name, h), np.nan) for h in steps]) for name, steps in self.h.items()}
 
     def _table(self) -> Table:
