@@ -69,8 +69,8 @@ def test_every_declared_order(method, kind):
     if kind == "mechanism":
         counts[8] = [25, 32, 40]
     elif method.order == 10:
-        problem = problem.replace(v0=problem.v0 * 1.5)
-        counts[10] = [50, 56, 64]
+        problem = problem.replace(v0=problem.v0 * 2.5)
+        counts[10] = [84, 94, 106]
     h = 1.6 / np.array(counts[method.order])
     testing.assert_order(problem, method, h=h, quantities=quantities, tolerance=0.3 if method.order <= 6 else 0.6)
 

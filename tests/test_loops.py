@@ -233,5 +233,7 @@ def test_a_tilted_loop_far_from_the_origin():
 @pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum"])
 def test_a_driven_parallelogram_lands_exactly_on_flat(method):
     drive = dm.constraints.Prescribed("A", lambda t: np.pi * t)
-    run = dm.integrate(four_bar(lengths=(2, 1, 2, 1), constraints=[drive]).problem(t_end=2), method, h=0.01)
-    assert_close(-run.joint("D").position, np.pi * run.t, 1e-6)
+    problem = four_bar(lengths=(2, 1, 2, 1), constraints=[drive]).problem(t_end=2)
+    for steps in range(50, 80):  # whether one landing succeeds can be luck
+        run = dm.integrate(problem, method, h=0.5 / steps)
+        assert_close(-run.joint("D").position, np.pi * run.t, 1e-6)

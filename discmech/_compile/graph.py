@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from .._checks import Array
+from .effort import locked
 from .symbol import SX, Symbol, column
 
 #: Operations whose result is constant between jumps.
@@ -130,12 +131,18 @@ def round_off(expression: SX) -> SX:
     return column([bounds[i] for i in graph.outputs])
 
 
+@lru_cache(maxsize=64)
+def _mapped(function: Any, rows: int) -> Any:
+    with locked():
+        return function.map(rows)
+
+
 def evaluate(function: Any, *arguments: Array) -> Array:
     """Interpret a CasADi function of dense columns once for each row of the arguments."""
     rows = len(arguments[0])
     result = np.zeros((rows, function.nnz_out(0)))
     if result.size:
-        buffer, run = (function.map(rows) if rows > 1 else function).buffer()
+        buffer, run = (_mapped(function, rows) if rows > 1 else function).buffer()
         held = [np.array(argument, dtype=np.float64, order="C").ravel() for argument in arguments]
         for i, argument in enumerate(held):
             if argument.size:

@@ -40,7 +40,7 @@ def _violation(system: System, recipe: Recipe, q: Array, v: Array, t: float) -> 
     # A block that should be zero may hold rounding errors that came from the others.
     scale = scale + 1e-3 * slope * np.abs(q if recipe is _position else v).max()
     with np.errstate(all="ignore"):
-        return value, np.nan_to_num(np.where(value == 0, 0.0, np.abs(value) / scale), nan=np.inf)
+        return value, np.fmin(np.where(value == 0, 0.0, np.abs(value) / scale), np.inf)  # NaN becomes infinity
 
 
 def _constraint_name(system: System, index: int) -> str:

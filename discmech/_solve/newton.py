@@ -141,7 +141,7 @@ class Newton:
             If(share, _rarely(update(share.x))),
             If(wipe, [Clear(field) for field in self._multipliers]),
             If(lost, _rarely(memory.assign({x: (x.x + before.x) / 2}))),
-            If(stalled, self._accept_round_off(going, leniency)),
+            If(stalled, self._accept_round_off(going, leniency, linear=linear)),
         ]
         # The usual update does not read the verdict, so the processor can go on before that is known.
         iteration: Program = [
@@ -180,12 +180,12 @@ class Newton:
                 varying.append(memory.assign(add=shares, name=element.name))
         return constant, varying
 
-    def _accept_round_off(self, going: View, leniency: float) -> Program:
+    def _accept_round_off(self, going: View, leniency: float, *, linear: bool) -> Program:
         """End the iteration, with success, if the residual is no larger than its rounding error."""
         memory, jacobian, x = self._memory, self.jacobian, self._unknowns.x
         noise = {start: memory.like(field) for start, field in jacobian.residuals.items()}
         # The two kinds of equation are judged apart, so that large multipliers cannot hide an unmet one.
-        excess, dual_excess = memory.field(1, 2), memory.field()
+        excess, dual_excess, nearly = memory.field(1, 2), memory.field(), memory.field()
         bound = [
             _rarely(memory.assign(add={noise[view.start][view.rows]: round_off(r) for view, r in e.residuals.items()}))
             for e in self._elements
@@ -202,8 +202,23 @@ class Newton:
             )
         excesses = ca.vertcat(excess.x, dual_excess.x)
         unsolved = 1 - (ca.mmax(excesses) <= 0) * is_finite(ca.sum1(excesses))
-        verdict = memory.assign({self.failed: unsolved, going: going.x * unsolved, excess: 0, dual_excess: 0})
-        return [self.residual, [Clear(field) for field in noise.values()], bound, _rarely(compare), verdict]
+        findings = {self.failed: unsolved, nearly: unsolved * (dual_excess.x <= 0), excess: 0, dual_excess: 0}
+        verdict = memory.assign(findings | {going: going.x * unsolved})
+        test: Program = [self.residual, [Clear(field) for field in noise.values()], bound, _rarely(compare), verdict]
+        if linear or not self._multipliers:
+            return test
+        # At a double root of the multipliers' equations, each correction chases their rounding errors and upsets
+        # the other equations anew. So one that leaves them alone is tried, and kept only if it passes.
+        kept = {field: memory.like(field) for field in (x, *self._multipliers)}
+        trial: Program = [
+            [Clear(jacobian.residuals[field.start]) for field in self._multipliers],
+            jacobian.substitute,
+            [Copy(copy, field) for field, copy in kept.items()],
+            [_rarely(memory.assign({field: field.x - jacobian.residuals[field.start].x})) for field in kept],
+            test,
+            If(self.failed, [Copy(field, copy) for field, copy in kept.items()]),
+        ]
+        return [test, If(nearly, trial)]
 
     def explain(self, w: Array) -> str:
         """Why the solve on this workspace failed, naming the element most at fault."""
