@@ -3,6 +3,7 @@
 from ._methods.adaptive import Dop853
 from ._methods.composition import Composition
 from ._methods.galerkin import Galerkin
+from ._methods.impulses import SequentialImpulse
 from ._methods.joint_space import InJointSpace
 from ._methods.method import Method
 from ._methods.projected import Projected
@@ -10,4 +11,15 @@ from ._methods.registry import get
 from ._methods.stepper import Stepper
 from ._methods.variational import Variational
 
-__all__ = ["Composition", "Dop853", "Galerkin", "InJointSpace", "Method", "Projected", "Stepper", "Variational", "get"]
+__all__ = [
+    "Composition",
+    "Dop853",
+    "Galerkin",
+    "InJointSpace",
+    "Method",
+    "Projected",
+    "SequentialImpulse",
+    "Stepper",
+    "Variational",
+    "get",
+]

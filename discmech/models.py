@@ -10,26 +10,33 @@ from ._catalogue.particles import (
     kepler,
     outer_solar_system,
 )
+from ._catalogue.scenes import bouncing_pendulum, cube_stack, falling_chains, heavy_chain, ragdolls, spinning_cube
 from ._catalogue.thesis import double_spherical_pendulum, rigid_body
 from ._catalogue.trees import chain, four_particles, heavy_top, spacecraft, tree
 
 __all__ = [
     "andrews",
     "biped",
+    "bouncing_pendulum",
     "bricard",
     "chain",
     "charge_in_magnetic_field",
+    "cube_stack",
     "double_four_bar",
     "double_spherical_pendulum",
+    "falling_chains",
     "fermi_pasta_ulam",
     "figure_eight",
     "four_particles",
+    "heavy_chain",
     "heavy_top",
     "henon_heiles",
     "kepler",
     "outer_solar_system",
+    "ragdolls",
     "rigid_body",
     "spacecraft",
+    "spinning_cube",
     "tree",
     "tumbling_box",
 ]

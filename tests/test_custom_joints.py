@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from examples import assert_close, slopes, spread
 from scipy.interpolate import CubicSpline
+from test_joint_space import four_bar
 
 import discmech as dm
 from discmech import joints
@@ -117,3 +118,14 @@ def test_a_spline_knee_has_one_freedom_and_bounded_energy():
 def test_bad_joints(message, make):
     with pytest.raises(dm.ModelError, match=message):
         make()
+
+
+def test_a_custom_joint_in_a_loop_is_right_at_any_angle():
+    A, *others = four_bar().joints
+    pin = joints.Custom("ground", "crank", at=AT, transform=lambda q: (AT, about_y(q)), name="A")
+    mine, built_in = (four_bar().replace(joints=order).joint_space() for order in ([*others, pin], [A, *others]))
+    q, v = built_in.state(four_bar().problem(t_end=1, joint_positions={"A": 1.2}, joint_velocities={"A": 2}))
+    assert mine.joint_names == ("B", "C", "A")
+    assert_close(
+        mine.forward_dynamics(np.roll(q, -1), np.roll(v, -1), 0), np.roll(built_in.forward_dynamics(q, v, 0), -1), 1e-12
+    )

@@ -14,7 +14,7 @@ import discmech as dm
 from discmech import testing
 from discmech._methods.registry import METHODS
 from discmech._studies.inputs import method_table
-from discmech.methods import Composition, Galerkin, InJointSpace, Projected, Stepper, Variational
+from discmech.methods import Composition, Galerkin, InJointSpace, Projected, SequentialImpulse, Stepper, Variational
 
 COMPOSED = [Composition("rattle", order=order) for order in (4, 6, 8, 10)]
 EVERY = [*METHODS.values(), *COMPOSED]
@@ -44,7 +44,7 @@ def test_the_exact_properties_on_a_mechanism(method):
         pytest.param(kind, method, id=f"{kind}-{method.name}")
         for kind in ("system", "mechanism")
         for method in EVERY
-        if method.name != "dop853" and (kind == "mechanism" or not isinstance(method, InJointSpace))
+        if method.name != "dop853" and (kind == "mechanism" or not isinstance(method, InJointSpace | SequentialImpulse))
     ],
 )
 def test_every_declared_order(method, kind):

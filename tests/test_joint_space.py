@@ -327,6 +327,11 @@ def test_baumgarte_bounds_the_drift_of_a_loop():
     assert held[-200:].max() < free[-200:].max() / 20
 
 
+def test_baumgarte_holds_backwards_too():
+    problem = four_bar().problem(t_end=-3, joint_velocities={"A": 6.0})
+    assert dm.integrate(problem, InJointSpace("rk4", baumgarte=0.05), h=5e-3).constraint_error.max() < 1e-5
+
+
 def test_semi_implicit_euler_has_order_one_and_blows_up_cleanly():
     problem = four_bar().problem(t_end=0.5, joint_velocities={"A": 3.0})
     exact = dm.integrate(problem, "joint-rk4", h=1e-3).q[-1]

@@ -67,3 +67,23 @@ def test_what_has_no_equilibrium_says_so():
         dm.equilibrium(arm(dm.forces.Actuator("hinge", 20)))
     with pytest.raises(dm.ModelError, match="do not balance"):
         dm.normal_modes(arm())
+
+
+def test_a_long_chain_hangs_straight():
+    rest = dm.equilibrium(dm.models.chain(35)).q0.reshape(-1, 7)
+    assert_close(rest[:, :3], np.outer(np.arange(35) + 0.5, [0, 0, -1]), 1e-9)
+
+
+def test_each_coordinate_is_judged_on_its_own_scale():
+    def at(lagrangian, *q0):
+        return dm.Problem(dm.System(len(q0), lagrangian), q0=q0, t_end=1)
+
+    assert_close(dm.equilibrium(at(lambda q, v: v @ v - q[0] ** 4, 1)).q0, 0, 1e-13)
+    stiff = at(lambda q, v: v @ v / 2 - 5e11 * (q[0] - 1) ** 2 + np.cos(q[1]), 1, 1)
+    with pytest.raises(dm.ModelError, match="do not balance"):
+        dm.normal_modes(stiff)
+    np.testing.assert_allclose(dm.normal_modes(dm.equilibrium(stiff.replace(q0=[2, 1]))).frequencies, [1, 1e6])
+    light = at(lambda q, v: (v[0] ** 2 - q[0] ** 2) / 2 + 1e-13 * (v[1] ** 2 - 9 * q[1] ** 2), 1, 1)
+    assert_close(dm.normal_modes(dm.equilibrium(light)).frequencies, [1, 3], 1e-14)
+    level = at(lambda q, v: v @ v + np.cos(q[0]), np.pi / 2)
+    assert_close(abs(dm.equilibrium(level, stable=False).q0 - np.pi / 2), np.pi / 2, 1e-13)

@@ -73,6 +73,12 @@ def test_del_converges_to_the_joint_space_solution(name, floating):
     assert_close(slopes(errors), 2, 0.02)
 
 
+def test_a_robot_with_rounding_errors_for_inertias_runs():
+    problem = robots.load("icub_reduced.urdf").replace(forces=[]).problem(t_end=0.05)
+    ours, theirs = (dm.integrate(problem, method, h=2e-4).body("l_hand").position for method in ("del", "joint-rk4"))
+    assert_close(ours, theirs, 1e-7)
+
+
 INERTIA = '<inertia ixx="1" ixy="0" ixz="0" iyy="2" iyz="0" izz="2.5"/>'
 ARM = f"""<?xml version="1.0" encoding="utf-8"?>
 <robot name="arm">
@@ -209,6 +215,9 @@ def test_faulty_links_load_with_one_warning(load):
         (r"line 9: the value of <mass> is '\$\{m\}'. Run xacro", ARM.replace('value="2"', 'value="${m}"')),
         ("Run xacro", ARM.replace('"0 0 1"', '"0 0 $(arg z)"')),
         ("Run xacro", added('<xacro:include filename="leg.xacro"/>')),
+        ("Run xacro", ARM.replace('<origin xyz="0 0 1"/>', '<xacro:insert_block name="origin"/>')),
+        ("as attributes", ARM.replace('<axis xyz="0 1 0"/>', "<axis>0 1 0</axis>")),
+        ("must be a finite number", ARM.replace('value="2"', f'value="{"1" * 10**6}x"')),
         ("must be 3 finite numbers", ARM.replace('"0 0 1"', '"0 1"')),
         ("Write decimals with a point", ARM.replace('"0 0 1"', '"0,5 1"')),
         ("must be a finite number", ARM.replace('value="2"', 'value="nan"')),

@@ -15,12 +15,16 @@ from .. import models
 from .._errors import ModelError, StepError, unknown
 from .._methods import registry
 from .._model.problem import Problem
+from .._multibody.collision.impacts import beyond_impacts
+from .._multibody.collision.solids import solids_of
 from .._multibody.urdf.robot import load_urdf
 from .._run.driver import integrate
 from .._studies.conservation import at_equilibrium, states_at
 from .._studies.examination import steps_by_error
 from .._studies.probe import Probe
 
+#: No smooth step says what rigid contact needs, so this suits scenes of a human's size.
+_CONTACT_STEP = 0.005
 CATALOGUE = {name.replace("_", "-"): getattr(models, name) for name in models.__all__}
 
 
@@ -88,6 +92,8 @@ def _round_down(x: float) -> float:
 def sensible_step(problem: Problem) -> float:
     """A round step at which `del` errs by about a thousandth of a step, anywhere in the first part of the motion."""
     span, controller = problem.t_end - problem.t0, problem.controller
+    if solids_of(problem.system._model) or beyond_impacts(problem.system._model):
+        return controller.period / math.ceil(controller.period / _CONTACT_STEP) if controller else _CONTACT_STEP
     if not controller and (not span or at_equilibrium(problem)):
         return _round_down(abs(span) / 100 or 1.0)
 
@@ -113,6 +119,8 @@ def sensible_step(problem: Problem) -> float:
 
 def sensible_methods(problem: Problem) -> list[str]:
     """One of each family, among those that apply."""
+    if beyond_impacts(problem.system._model):
+        return ["sequential-impulse"]
     names = ["del", "rattle" if problem.system._model.constraints else "verlet", "energy-momentum", "rk4"]
     try:
         integrate(problem, "energy-momentum", h=abs(problem.t_end - problem.t0), t_end=problem.t0, save_states=False)

@@ -103,6 +103,11 @@ def held(x: SX) -> SX:
     return ca.floor(x * _HOLD) * (1 / _HOLD)
 
 
+def holds_any(expression: SX) -> bool:
+    graph = Graph(free_symbols(expression), expression)
+    return any(map(graph.holds, graph.nodes))
+
+
 def round_off(expression: SX) -> SX:
     """A first-order bound on the rounding error of each entry, in units of the machine epsilon.
 

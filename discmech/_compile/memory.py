@@ -39,6 +39,10 @@ class View:
         index = np.asarray(rows)
         return View(self.memory, self.start, self.width, self.offsets[index.reshape(len(index), -1), 0])
 
+    def columns(self, first: int, count: int) -> View:
+        """Of a whole field, a part of each row. It serves only in assignments."""
+        return View(self.memory, self.start + first, count, self.offsets + first)
+
     @property
     def rows(self) -> Indices:
         return (self.offsets - self.start) // self.width

@@ -52,8 +52,12 @@ def _compiled(function: Callable[[int, int, int], None]) -> Any:
 
 
 def subroutine(function: _Function) -> _Function:
-    """Lets routines call a function. Python still can."""
-    return cast(_Function, register_jitable(error_model="numpy")(function))
+    """Lets routines call a function, which must allocate nothing: counting references would cost more than it."""
+    return cast(_Function, register_jitable(error_model="numpy", _nrt=False, fastmath={"contract"})(function))
+
+
+def _jitable(function: _Function) -> _Function:
+    return cast(_Function, register_jitable(function))
 
 
 def _as_pointer(typing_context: Any, address: Any) -> Any:
@@ -66,7 +70,7 @@ def _as_pointer(typing_context: Any, address: Any) -> Any:
 _pointer = intrinsic(_as_pointer)
 
 
-@subroutine
+@_jitable
 def numbers(w: int, table: int, k: int) -> Array:
     """The argument k, which is a field."""
     place = numba.carray(_pointer(table + 12 * k), 3, np.int32)
@@ -74,7 +78,7 @@ def numbers(w: int, table: int, k: int) -> Array:
     return field
 
 
-@subroutine
+@_jitable
 def integers(table: int, k: int) -> Table:
     """The argument k, which is a table."""
     place = numba.carray(_pointer(table + 12 * k), 3, np.int32)

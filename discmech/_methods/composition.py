@@ -18,6 +18,7 @@ from . import registry
 from .adaptive import Dop853
 from .energy_momentum import EnergyMomentum
 from .explicit import RungeKutta
+from .impulses import SequentialImpulse
 from .joint_space import InJointSpace
 from .method import Method
 from .scheme import PythonStep, Scheme
@@ -48,7 +49,7 @@ class Composition(Method):
         self, base: str | Method, *, order: int | None = None, weights: ArrayLike | None = None, name: str | None = None
     ) -> None:
         self._base = method = registry.get(base)
-        if isinstance(method, Dop853 | Shake):
+        if isinstance(method, Dop853 | Shake | SequentialImpulse):
             raise ModelError(f"{method.name!r} has no step from (q, p) to (q, p) to compose. Use 'rattle' or 'del'.")
         if weights is None:
             if order not in list(_HALVES):

@@ -25,6 +25,7 @@ class Converted(Scheme):
         self.native, self.reported_work = inner.dynamics, inner.reported_work
         # A composition carries the registers in a copy of its own.
         self.carried = inner.carried | {"redundant": self.dynamics.redundant}
+        self.differentiable = inner.differentiable
         self.settings, self.starts_many = inner.settings, inner.starts_many
         self.prepare += inner.prepare
         # Following q through every step keeps a quaternion from changing sign between saved times.
@@ -58,6 +59,14 @@ class Converted(Scheme):
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         self._recent.fill(w, q)
         self._inner.start(w, *self._there(system, q, v))
+
+    def restart(self, w: Array, observed: Array, system: System, q: Array, v: Array) -> None:
+        if not np.array_equal(self.dynamics.q.of(observed), q.ravel()):
+            return self.start(w, system, q, v)
+        # The twin's rates need not be quite rigid. An impulse keeps that part of them, and so its energy.
+        twin, position, change = self._there(system, q, v - self.dynamics.v.of(observed).reshape(v.shape))
+        self._recent.of(w)[:] = q.ravel()
+        self._inner.start(w, twin, position, self.native.v.of(observed).reshape(change.shape) + change)
 
     def start_towards(self, w: Array, system: System, q1: Array) -> None:
         initial.require_position(system, "q1", q1, self.t.of(w)[0] + self.h.of(w)[0])

@@ -17,6 +17,7 @@ import numpy as np
 
 from .._checks import Array
 from .._compile.divided import discrete_jacobian
+from .._compile.graph import held, holds_any
 from .._compile.memory import View
 from .._compile.symbol import SX
 from .._errors import ModelError
@@ -71,7 +72,13 @@ class DiscreteGradient(Implicit):
     def _slopes(self, term: Bound, f: SX, x: View) -> SX:
         self.functions.append((term, f))
         q = self.q[term.on].x
-        return discrete_jacobian(term.at(f, term.q, None, self.middle), term.q, q, q + self.split(x.x)[-1])
+        slopes = discrete_jacobian(term.at(f, term.q, None, self.middle), term.q, q, q + self.split(x.x)[-1])
+        if not self.layout.model.registers or not holds_any(f):
+            return slopes
+        # The slopes of a search, such as a custom joint's, would take minutes to differentiate again. Newton's
+        # method does without their derivative, at the cost of some iterations.
+        self.differentiable = False
+        return held(slopes)
 
     def _add_the_rest(self, potentials: Sequence[Bound], *, regular: bool) -> None:
         h = self.h.x

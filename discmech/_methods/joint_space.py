@@ -75,13 +75,13 @@ class TreeScheme(Scheme):
             )
         )
 
-    def commit(self) -> Program:
-        """Make the tree's x and u the state, unless they are not finite."""
+    def require_sound(self) -> Program:
+        """Stop unless the tree's x and u are finite."""
         r, assign, total = self.recursions, self.memory.assign, self.memory.field()
         check = self.require_finite(total, lambda w: f"{not_finite(self.loads, w) or 'the state'} is not finite")
-        # The squares overflow while the energy can still be reported.
+        # Fourth powers overflow while the energy is still finite, so the last state that passes can be reported.
         sums = [assign(add={total: field.x**4}) for field in (r.x, r.u)]
-        return [sums, check, Copy(self.x, r.x), Copy(self.u, r.u)]
+        return [sums, check]
 
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         r = self.recursions
@@ -99,7 +99,8 @@ class JointRungeKutta(TreeScheme):
         accelerate: list[Program] = [self.loads, r.forward_dynamics()]
         if loops:
             self.carry("rank", loops.rank)
-            accelerate += [r.mass_matrix, r.factor, loops.close(baumgarte)]
+            frequency = ca.sign(h) * memory.constant(np.array([[1 / baumgarte]])).x if baumgarte else 0
+            accelerate += [r.mass_matrix, r.factor, loops.close(frequency)]
         self._accelerate: Program = accelerate
 
         pending = {term: memory.like(work) for term, work in self.work.items()}
@@ -138,7 +139,8 @@ class JointRungeKutta(TreeScheme):
             stages += [assign(add={field: weight * h * powers[term]}) for term, field in pending.items()]
         self.step = [
             [stages, ahead(tableau.rows[-1]), self.moved(self.x, r.u) if tableau.new_velocity else []],
-            [self.commit(), [assign(add={self.work[term]: field.x}) for term, field in pending.items()]],
+            [self.require_sound(), Copy(self.x, r.x), Copy(self.u, r.u)],
+            [[assign(add={self.work[term]: field.x}) for term, field in pending.items()]],
         ]
         self._nudge = self.moved(self.x, r.a)
 

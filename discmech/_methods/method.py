@@ -12,6 +12,7 @@ from .._compile.native import compiling
 from .._errors import unknown
 from .._model.model import Model, Twin
 from .._model.triggers import Trigger
+from .._multibody.collision.impacts import impact_triggers
 from .._portable import Reusable
 from .converted import Converted
 from .scheme import Scheme
@@ -45,7 +46,7 @@ class Method(Reusable, ABC):
 
     def _triggers(self, model: Model) -> Sequence[Trigger]:
         """Events that the method brings, with guards in the model's own coordinates."""
-        return ()
+        return impact_triggers(model, self.name)
 
     def _scheme(self, model: Model, *, free_spin: bool = False) -> Scheme:
         """`free_spin` says that the model has a motion that neither inertia nor a constraint determines."""

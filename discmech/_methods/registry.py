@@ -7,6 +7,7 @@ from .adaptive import Dop853
 from .energy_momentum import EnergyMomentum
 from .explicit import TABLEAUS, RungeKutta
 from .galerkin import Galerkin
+from .impulses import SequentialImpulse
 from .joint_space import InJointSpace
 from .method import Method
 from .projected import Projected
@@ -26,6 +27,7 @@ METHODS: dict[str, Method] = {
         Projected(),
         InJointSpace("semi-implicit-euler"),
         InJointSpace("rk4"),
+        SequentialImpulse(),
     )
 }
 

@@ -58,6 +58,8 @@ class Scheme(ABC):
         self.step: Program = []
         self.observe: Program = []
         self.cache = Memo()
+        #: More fields to save with the states, by group and name.
+        self.readouts: dict[tuple[str, str], View] = {}
         self._remainders: dict[View, View] = {}
         self.carry("redundant", self.dynamics.redundant)
         if model.registers:
@@ -102,6 +104,10 @@ class Scheme(ABC):
     @abstractmethod
     def start(self, w: Array, system: System, q: Array, v: Array) -> None:
         """Set the carried fields from (blocks, size) arrays. The fields t and h are already set."""
+
+    def restart(self, w: Array, observed: Array, system: System, q: Array, v: Array) -> None:
+        """As `start`, in place of the state that was last observed on another workspace."""
+        self.start(w, system, q, v)
 
     def python_step(self, w: Array, system: System) -> PythonStep | None:
         """What takes the place of `step` on this workspace, in a scheme that cannot be compiled."""

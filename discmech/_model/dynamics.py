@@ -67,6 +67,8 @@ class Dynamics:
         self._reference = self.memory.field(1, 2)
         #: Set this where the constraints are redundant, for `accelerate` to allow for drift.
         self.redundant = self.memory.field()
+        #: Adds to b the forces that a scheme knows of and the model does not. Set it before `accelerate` is called.
+        self.loads: Program = []
         self._cache = Memo()
 
         self._quadratic = not any(ca.depends_on(term.mass, term.v) for term in layout.lagrangian)
@@ -110,7 +112,7 @@ class Dynamics:
     @cached_property
     def _bias(self) -> Program:
         assign, layout = self.memory.assign, self.layout
-        program: list[Program] = [Clear(self.x), Clear(self.b)]
+        program: list[Program] = [Clear(self.x), Clear(self.b), self.loads]
         for term in layout.lagrangian:
             force = ca.gradient(term.value, term.q) - rate(term.derive(momentum), term.q, term.v, term.t)
             program.append(assign(add={self.b[term.on]: self.at(term, force)}, name=term.name))

@@ -33,7 +33,8 @@ def _hessians(g: SX, q: SX, v: SX, t: SX) -> SX:
 class Linearisation:
     """With q + Z s for the position, the motion obeys M s'' + C s' + K s = force.
 
-    The columns of Z are orthonormal in the `weights`. `scale` is the size of the forces that cancel in `force`.
+    The columns of Z are orthonormal in the `weights`. For each coordinate, `left` is the force that the
+    constraints leave, and `scale` the size of the forces that cancel in that.
     """
 
     def __init__(self, system: System, q: Array, t: float, weights: Array | None = None) -> None:
@@ -58,8 +59,10 @@ class Linearisation:
         gather(model.lagrangian, _lagrangian_force)
         gather(model.forces, _force)
         if weights is None:
-            weights = model.weights[0].ravel() if model.weights else np.abs(np.diag(state.mass_matrix))
-            weights = np.where(weights > 1e-12 * weights.max(), weights, weights.mean() or 1.0)
+            # One entry of the diagonal may vanish, as a quaternion's do, while its row does not.
+            weights = model.weights[0].ravel() if model.weights else np.abs(state.mass_matrix).max(axis=1)
+            coupled = np.count_nonzero(state.mass_matrix) > n and not model.weights
+            weights = np.where(weights > coupled * 1e-6 * weights.max(), weights, weights.mean() or 1.0)
         self.weights: Array = weights
         root = np.sqrt(weights)
 
@@ -80,4 +83,8 @@ class Linearisation:
         self.Z: Array = right[rank:].T / root[:, None]
         self.force: Array = self.Z.T @ forces[:, 0]
         self.M, self.C, self.K = (self.Z.T @ A @ self.Z for A in (state.mass_matrix, -slopes[..., 1], stiffness))
-        self.scale = float(np.linalg.norm(forces[:, 1] / root))
+        self.left: Array = weights * (self.Z @ self.force)
+        # The projection spreads each coordinate's rounding error, and adds its own to all.
+        sizes = (forces[:, 1] + np.abs(stiffness).sum(axis=1) * np.abs(q).max()) / root
+        spread = np.abs(right[rank:].T @ right[rank:]) @ sizes
+        self.scale: Array = root * (spread + bool(rank) * np.linalg.norm(forces[:, 0] / root))

@@ -38,52 +38,56 @@ def _softest(K: Array) -> tuple[float, Array]:
 
 def _step(here: Linearisation, radius: float, *, stable: bool) -> Array | None:
     """Newton's step, damped to stay within about the radius, or None at the goal."""
-    K, force, identity = here.K, here.force, np.eye(len(here.force))
-    if not len(force):
+    K, identity = here.K, np.eye(len(here.K))
+    if not len(K):
         return None
-    size, least = np.linalg.norm(force), _NONE * np.abs(K).max()
-    lowest, direction = _softest(K) if stable else (0.0, force)
-    if size <= _FOUND * here.scale:
-        return radius * direction if lowest < -least else None
+    # What is only rounding in a stiff direction would hold back the steps in a soft one.
+    balanced = np.abs(here.left) <= _FOUND * here.scale
+    force = here.Z.T @ np.where(balanced, 0.0, here.left)
+    damping, (lowest, direction) = np.linalg.norm(force) / radius, _softest(K) if stable else (0.0, force)
+    if balanced.all():
+        return radius * direction if lowest < -_NONE * np.abs(K).max() else None
     if stable:
-        step: Array = np.linalg.solve(K + (max(-lowest, 0) + size / radius + least) * identity, force)
+        step: Array = np.linalg.solve(K + (max(-lowest, 0) + damping + 1e-15 * np.abs(K).max()) * identity, force)
     else:
-        step = np.linalg.lstsq(np.vstack([K, (size / radius + least) * identity]), np.append(force, 0 * force))[0]
+        left, values, right = np.linalg.svd(K)
+        step = force @ left / (values + damping) @ right
     return step
 
 
 def equilibrium(problem: Problem, *, stable: bool = True) -> Problem:
     """The problem that starts at rest where its forces balance, with the time held at `t0`.
 
-    The search goes downhill from `q0` along the constraints, to a stable equilibrium. With `stable=False` it
-    goes to a nearby one of any kind.
+    The search goes downhill from `q0` along the constraints, to an equilibrium with no negative stiffness. With
+    `stable=False` it goes to a nearby one of any kind.
     """
     system, t, (q, rest) = _checked(problem).system, problem.t0, problem._state()
-    here, rest = Linearisation(system, q, t), np.zeros_like(rest)
-    radius = first = 0.1 * np.sqrt(here.weights.mean()) * (np.abs(q).max() or 1.0)
+    here, rest, length = Linearisation(system, q, t), np.zeros_like(rest), np.abs(q).max() or 1.0
+    radius = first = 0.1 * np.sqrt(here.weights.min()) * length
     for _ in range(_ITERATIONS):
         step = _step(here, radius, stable=stable)
-        if step is None:
+        size = 0.0 if step is None else float(np.linalg.norm(step))
+        stalled = radius < _FOUND * first and (np.abs(here.left) <= _GIVEN * here.scale).all()
+        if step is None or stalled or size < min(_FOUND * first, radius / 2):
+            q = np.where(np.abs(q) < _FOUND * length, 0.0, q)
             return problem._at(q, rest, t, system._registers).replace(project=True)
         try:
             moved = q + (here.Z @ step).reshape(q.shape)
             moved = initial.project_position(system, moved, t) if system._model.constraints else moved
             latched = _latched(system, moved, t)
             there = Linearisation(latched, moved, t, here.weights)
-            expected, found = here.Z @ (here.force - here.K @ step), there.Z @ there.force
-            surprise = np.linalg.norm(np.sqrt(here.weights) * (found - expected)) - _FOUND * here.scale
-            surprise /= np.linalg.norm(here.force) + np.linalg.norm(here.K @ step) + 1e-300
+            missed = np.abs(there.left - here.weights * (here.Z @ (here.force - here.K @ step)))
+            surprise = float(np.linalg.norm(np.maximum(missed - _FOUND * here.scale, 0) / np.sqrt(here.weights)))
+            surprise /= float(np.linalg.norm(here.force) + np.linalg.norm(here.K @ step)) + 1e-300
         except ModelError:
             surprise = np.inf
         if surprise < 0.3:
-            q, here, system = moved, there, latched
-            radius *= 2 if surprise < 0.15 else 1
+            q, here, system, radius = moved, there, latched, min(radius * (2 if surprise < 0.15 else 1), 4 * size)
         else:
             radius /= 4
-        if not 1e-14 < radius / first < 1e14:
+        if not _FOUND**2 < radius / first < 1 / _FOUND:
             break
-    worst = np.abs(np.sqrt(here.weights) * (here.Z @ here.force)).argmax()
-    name = system._model.coordinate(*divmod(int(worst), q.shape[1]))
+    name = system._model.coordinate(*divmod(int(np.abs(here.left / np.sqrt(here.weights)).argmax()), q.shape[1]))
     raise ModelError(f"No equilibrium was found: nothing balances the force on {name}.")
 
 
@@ -112,7 +116,7 @@ def normal_modes(problem: Problem) -> Modes:
     """The modes about `q0`, which must be an equilibrium, such as `dm.equilibrium` finds."""
     system, q = _checked(problem).system, problem._state()[0]
     at = Linearisation(system, q, problem.t0)
-    if np.linalg.norm(at.force) > _GIVEN * at.scale:
+    if (np.abs(at.left) > _GIVEN * at.scale).any():
         raise ModelError("Modes need an equilibrium, and the forces at q0 do not balance. Use dm.equilibrium first.")
     masses, axes = np.linalg.eigh(at.M)
     heavy = masses > _NONE * masses.max(initial=0)

@@ -32,7 +32,8 @@ class Trigger:
     """Fires at the `times`, after `every` such span, or where one of its `guards` crosses zero.
 
     Each result of each instance of that piece is a guard, and they are numbered in that order. A `direction`
-    of 1 or -1 keeps only the rising or the falling crossings.
+    of 1 or -1 keeps only the rising or the falling crossings. Guards with a `barrier` must never be negative,
+    and that text says what to do if the handler cannot keep them so. Triggers may share a name.
     """
 
     name: str
@@ -42,3 +43,4 @@ class Trigger:
     every: float | None = None
     handler: Handler | None = None
     stops: bool = False
+    barrier: str = ""

@@ -1,12 +1,14 @@
-"""The built-in constraints on joint coordinates, each a `Constraint` like a user's own."""
+"""The built-in constraints on joint coordinates, each a `Constraint` like a user's own, and the motor."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from .. import _checks
 from .._errors import ModelError
-from .elements import Constraint
+from .elements import Constraint, Element
 from .forces import Signal, each_coordinate, sample
 
 
@@ -41,3 +43,23 @@ class Prescribed(Constraint):
             super().__init__(lambda joint, **named: _held(joint, sample(position, named)), joints=[joint], name=name)
         else:
             super().__init__(_held, joints=[joint], parameters={"position": position}, name=name)
+
+
+def _overspeed(joint: Any, velocity: Any) -> Any:
+    return joint.velocity - each_coordinate("velocity", velocity, joint)
+
+
+class Motor(Element):
+    """Drives a joint at `velocity(t)`, or at a constant one, as far as the `effort` in each coordinate allows.
+
+    Only the method 'sequential-impulse' takes it. With no velocity and a small effort it is dry friction.
+    """
+
+    def __init__(self, joint: str, velocity: Signal, *, effort: float = np.inf, name: str | None = None) -> None:
+        self.effort = np.inf if effort == np.inf else _checks.positive("A motor's effort", effort)
+        if callable(velocity):
+            super().__init__(
+                lambda joint, **named: _overspeed(joint, sample(velocity, named)), joints=[joint], name=name
+            )
+        else:
+            super().__init__(_overspeed, joints=[joint], parameters={"velocity": velocity}, name=name)

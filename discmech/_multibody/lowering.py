@@ -149,7 +149,9 @@ class Lowering:
         arms = np.where(arms > 0, arms, arms[:-1].max() or np.ptp(parts.centres[:-1]) ** 2 or 1.0)[:-1]
         moments = np.linalg.eigvalsh(parts.inertias)
         mass = np.where(parts.masses > 0, parts.masses, parts.masses.max() or 1.0)
-        inertia = np.where(moments[:, 2] > 0, moments.sum(axis=1), mass * arms) * self._form.weight
+        # Files often have rounding errors, of either sign, in place of no inertia.
+        moments *= moments[:, 2:] > _THIN / 100 * (parts.masses * arms)[:, None]
+        inertia = np.where(moments[:, 2] > 0, np.abs(moments).sum(axis=1), mass * arms) * self._form.weight
         widths = [3, self._form.size - 3]
         weight = np.repeat(np.column_stack([mass, inertia]), widths, axis=1)
         lacking = np.column_stack([parts.masses == 0, moments[:, 0] <= _THIN * moments[:, 2]])

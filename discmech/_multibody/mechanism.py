@@ -22,6 +22,7 @@ from .._portable import Portable
 from .assembly import Assembly
 from .body import Body
 from .contacts import Contact
+from .couplings import Motor
 from .elements import Constraint, Force, Potential
 from .forms import QUATERNIONS
 from .joints import Joint
@@ -37,14 +38,16 @@ class Mechanism(Portable):
 
     Joints may form loops, and may be redundant. `parameters` are shared by the functions of the forces and
     constraints, and `problem` can change their values without compiling again. `ground` holds the shapes that
-    are fixed in the world.
+    are fixed in the world. `collisions` says for some pairs of bodies whether their solid shapes collide: by
+    default all do but jointed neighbours.
     """
 
     bodies: tuple[Body, ...]
     joints: tuple[Joint, ...]
     forces: tuple[Potential | Force | Contact, ...]
-    constraints: tuple[Constraint, ...]
+    constraints: tuple[Constraint | Motor, ...]
     ground: tuple[Shape, ...]
+    collisions: Mapping[tuple[str, str], bool]
     gravity: Array
     parameters: Mapping[str, Array]
     _parts: Parts
@@ -56,8 +59,9 @@ class Mechanism(Portable):
         joints: Sequence[Joint] = (),
         *,
         forces: Sequence[Potential | Force | Contact] = (),
-        constraints: Sequence[Constraint] = (),
+        constraints: Sequence[Constraint | Motor] = (),
         ground: Sequence[Shape] = (),
+        collisions: Mapping[tuple[str, str], bool] | None = None,
         gravity: ArrayLike = (0.0, 0.0, -9.81),
         parameters: Mapping[str, ArrayLike] | None = None,
     ) -> None:
@@ -65,17 +69,18 @@ class Mechanism(Portable):
         if not bodies:
             raise ModelError("A mechanism needs at least one body.")
         forces = _checks.items("forces", forces, (Potential, Force, Contact), "dm.forces")
-        constraints = _checks.items("constraints", constraints, Constraint, "dm.constraints")
+        constraints = _checks.items("constraints", constraints, (Constraint, Motor), "dm.constraints")
         joints = _checks.items("joints", joints, Joint, "dm.joints")
         ground = _checks.items("ground", ground, Shape, "dm.shapes")
         gravity, shared = _checks.array("gravity", gravity, (3,)), checked_parameters(parameters)
         self.__dict__.update(bodies=bodies, joints=joints, forces=forces, constraints=constraints, ground=ground)
-        parts = Parts(bodies, joints, (*forces, *constraints), ground)
+        collisions = _checked_collisions({} if collisions is None else collisions)
+        parts = Parts(bodies, joints, (*forces, *constraints), ground, collisions, shared)
         with compiling():
             model = Lowering(parts, QUATERNIONS, gravity, shared).model()
         # The contacts' registers follow the joints', and each problem primes them.
         system = System._of(model, shared, np.pad(parts.registers, (0, model.registers - len(parts.registers))))
-        self.__dict__.update(gravity=gravity, parameters=shared, _parts=parts, _system=system)
+        self.__dict__.update(collisions=collisions, gravity=gravity, parameters=shared, _parts=parts, _system=system)
 
     def replace(self, **changes: Any) -> Mechanism:
         """A new mechanism with some arguments changed."""
@@ -127,3 +132,11 @@ class Mechanism(Portable):
 
     def __repr__(self) -> str:
         return f"<Mechanism: {len(self._parts.bodies)} bodies, {len(self._parts.joints)} joints>"
+
+
+def _checked_collisions(given: Any) -> dict[tuple[str, str], bool]:
+    if not isinstance(given, Mapping) or not all(
+        isinstance(pair, tuple) and len(pair) == 2 and isinstance(collides, bool) for pair, collides in given.items()
+    ):
+        raise ModelError(f"collisions must be a dict such as {{('arm', 'hand'): True}}, but it is {given!r:.60}.")
+    return dict(given)

@@ -13,6 +13,7 @@ from .._model.terms import Function
 from . import rotations
 from .body import GROUND, Body
 from .contacts import Contact
+from .couplings import Motor
 from .elements import Constraint, Element
 from .joints import Joint
 from .shapes import Shape
@@ -61,14 +62,22 @@ class Parts:
         bodies: Sequence[Body],
         joints: Sequence[Joint],
         elements: Sequence[Element | Contact],
-        ground: Sequence[Shape] = (),
+        ground: Sequence[Shape],
+        collisions: Mapping[tuple[str, str], bool],
+        shared: Mapping[str, Array],
     ) -> None:
+        self.shared = shared
         self.bodies, self.joints, self.elements, self.ground = bodies, joints, elements, ground
         self.shapes: list[Sequence[Shape]] = [*(body.shapes for body in bodies), ground]
         self.body_names = unique_names("bodies", *[[body.name for body in bodies]] * 2)
         self.joint_names = unique_names("joints", [j.name for j in joints], [f"{j.parent}-{j.child}" for j in joints])
         kinds = [f"{type(e).__name__} {'-'.join(e.bodies + e.joints)}" for e in elements]
         self.element_names = unique_names("forces or constraints", [e.name for e in elements], kinds)
+
+        #: For some pairs of bodies, whether their shapes collide.
+        self.collisions = {
+            (self.body(a, "collisions"), self.body(b, "collisions")): x for (a, b), x in collisions.items()
+        }
 
         self.masses = np.array([body.mass for body in bodies])
         self.inertias = np.array([body.inertia for body in bodies])
@@ -104,6 +113,7 @@ class Parts:
             if isinstance(element, Element)
         ]
         self.constraints = [use for use in self.uses if isinstance(elements[use.number], Constraint)]
+        self.motors = [use for use in self.uses if isinstance(elements[use.number], Motor)]
         edges = [(int(a), int(b)) for a, b in self.ends]
         self.topology = Topology(len(bodies), edges)
         # A constraint on joints ties up those joints. One on bodies may tie them to anything.
@@ -149,7 +159,8 @@ class Parts:
         ]
 
     def _use(self, element: Element, name: str, number: int) -> Use:
-        label = f"the {'constraint' if isinstance(element, Constraint) else 'force'} {name!r}"
+        kind = "constraint" if isinstance(element, Constraint) else "motor" if isinstance(element, Motor) else "force"
+        label = f"the {kind} {name!r}"
         bodies, joints = self.numbers(element.bodies, element.joints, label)
         function, parameters = element._resolve(lambda body: self.centres[self.body(body, label)])
         return Use(function, bodies, joints, parameters, label, number)

@@ -15,12 +15,26 @@ class Shape:
     """A shape's `position` and `quaternion` are relative to the body's centre of mass, in body axes.
 
     On the ground they are in world axes. `kind` is the class's name in lower case, and `size` holds its lengths.
+    A shape that is given `friction` or `restitution` is solid, and every other shape collides with it rigidly.
     """
 
-    def __init__(self, kind: str, size: ArrayLike, position: ArrayLike, quaternion: ArrayLike) -> None:
-        self.kind, self.size = kind, _checks.array("A shape's size", size)
+    def __init__(
+        self,
+        size: ArrayLike,
+        position: ArrayLike,
+        quaternion: ArrayLike,
+        friction: float | None,
+        restitution: float | None,
+    ) -> None:
+        self.kind, self.size = type(self).__name__.lower(), _checks.array("A shape's size", size)
         self.position = _checks.array("A shape's position", position, (3,))
         self.quaternion = rotations.unit("A shape's quaternion", quaternion, 4)
+        self.friction = None if friction is None else _checks.number("A shape's friction", friction)
+        self.restitution = None if restitution is None else _checks.number("A shape's restitution", restitution)
+        if (self.friction or 0) < 0:
+            raise ModelError(f"A shape's friction must not be negative, but it is {friction}.")
+        if not 0 <= (self.restitution or 0) <= 1:
+            raise ModelError(f"A shape's restitution must be from 0 to 1, but it is {restitution}.")
 
     @property
     def _notes(self) -> dict[str, Any]:
@@ -34,24 +48,37 @@ class Box(Shape):
     """A box with the three edge lengths in `size`."""
 
     def __init__(
-        self, size: ArrayLike, *, position: ArrayLike = (0, 0, 0), quaternion: ArrayLike = rotations.IDENTITY
+        self,
+        size: ArrayLike,
+        *,
+        position: ArrayLike = (0, 0, 0),
+        quaternion: ArrayLike = rotations.IDENTITY,
+        friction: float | None = None,
+        restitution: float | None = None,
     ) -> None:
         edges = _checks.array("A box's size", size, (3,))
         if (edges <= 0).any():
             raise ModelError(f"A box's edges must be positive, but they are {edges.tolist()}.")
-        super().__init__("box", edges, position, quaternion)
+        super().__init__(edges, position, quaternion, friction, restitution)
 
 
 class Sphere(Shape):
     """A ball. Its `size` holds the radius."""
 
-    def __init__(self, radius: float, *, position: ArrayLike = (0, 0, 0)) -> None:
-        super().__init__("sphere", [_checks.positive("A sphere's radius", radius)], position, rotations.IDENTITY)
+    def __init__(
+        self,
+        radius: float,
+        *,
+        position: ArrayLike = (0, 0, 0),
+        friction: float | None = None,
+        restitution: float | None = None,
+    ) -> None:
+        super().__init__(
+            [_checks.positive("A sphere's radius", radius)], position, rotations.IDENTITY, friction, restitution
+        )
 
 
 class _Round(Shape):
-    _kind: str
-
     def __init__(
         self,
         radius: float,
@@ -59,26 +86,34 @@ class _Round(Shape):
         *,
         position: ArrayLike = (0, 0, 0),
         quaternion: ArrayLike = rotations.IDENTITY,
+        friction: float | None = None,
+        restitution: float | None = None,
     ) -> None:
-        size = [_checks.positive(f"A {self._kind}'s {key}", x) for key, x in (("radius", radius), ("length", length))]
-        super().__init__(self._kind, size, position, quaternion)
+        size = [
+            _checks.positive(f"A {type(self).__name__.lower()}'s {key}", x)
+            for key, x in (("radius", radius), ("length", length))
+        ]
+        super().__init__(size, position, quaternion, friction, restitution)
 
 
 class Capsule(_Round):
     """A cylinder of that `length` along the shape's z axis, with a hemisphere on each end."""
 
-    _kind = "capsule"
-
 
 class Cylinder(_Round):
-    """A cylinder along the shape's z axis. It is only drawn."""
-
-    _kind = "cylinder"
+    """A cylinder along the shape's z axis. It collides as the capsule within it, or as a sphere of its radius."""
 
 
 class Plane(Shape):
     """The half-space behind the plane through `position`. Its outward `normal` is the shape's z axis."""
 
-    def __init__(self, *, normal: ArrayLike = (0, 0, 1), position: ArrayLike = (0, 0, 0)) -> None:
+    def __init__(
+        self,
+        *,
+        normal: ArrayLike = (0, 0, 1),
+        position: ArrayLike = (0, 0, 0),
+        friction: float | None = None,
+        restitution: float | None = None,
+    ) -> None:
         self.normal = rotations.unit("A plane's normal", normal)
-        super().__init__("plane", [], position, rotations.from_matrix(rotations.axes_about(self.normal)))
+        super().__init__([], position, rotations.from_matrix(rotations.axes_about(self.normal)), friction, restitution)

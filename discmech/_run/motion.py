@@ -74,7 +74,7 @@ class Motion:
         for w in (self.w, fresh):
             scheme.t.of(w)[:], scheme.h.of(w)[:] = moment.t, self.grid.h
         self.prepare(fresh)
-        scheme.start(fresh, moment.system, moment.q, moment.v)
+        scheme.restart(fresh, self.w, moment.system, moment.q, moment.v)
         for name, field in scheme.carried.items():
             self.carried[name][:] = lasting.get(name, field.of(fresh))
 

@@ -50,7 +50,8 @@ class Log:
 
 
 def occurrences(arrays: Mapping[Key, Array], names: Sequence[str]) -> dict[str, Occurrences]:
-    return {
-        name: Occurrences(*(arrays[EVENTS, field.name][arrays[EVENTS, "number"] == k] for field in fields(Occurrences)))
-        for k, name in enumerate(names)
-    }
+    def of(name: str) -> Occurrences:
+        rows = np.isin(arrays[EVENTS, "number"], [k for k, other in enumerate(names) if other == name])
+        return Occurrences(*(arrays[EVENTS, field.name][rows] for field in fields(Occurrences)))
+
+    return {name: of(name) for name in names}

@@ -78,6 +78,8 @@ class Outputs:
             )
         for key, registers in model.readouts.items():
             self._place(key, [layout.registers], registers.shape, registers.ravel())
+        for key, field in scheme.readouts.items() if multipliers else ():
+            self._place(key, [field], field.slots.shape)
         for key, reports in model.reports.items() if multipliers else ():
             shares = {}
             for report in reports:

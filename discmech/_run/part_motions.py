@@ -88,6 +88,13 @@ class PartMotions:
         state = self._arrays["contacts", "state"].reshape(len(self.q), -1, REPORTED)[:, first : first + counts[name]]
         return ContactMotion(state[..., 0].astype(np.int64), state[..., 1], state[..., 2:5], state[..., 5:])
 
+    def rigid_contact(self, name: str) -> Array:
+        if name not in self._bodies:
+            raise unknown("body", name, self._bodies)
+        if ("contacts", "rigid") not in self._arrays:
+            raise ModelError("Only a run of solid shapes by 'sequential-impulse' has the forces of rigid contact.")
+        return self._arrays["contacts", "rigid"][:, self._bodies[name]]
+
     def joint(self, name: str) -> JointMotion:
         if name not in self._joints:
             raise unknown("joint", name, self._joints)

@@ -23,6 +23,8 @@ from .schedule import Schedule
 _CHATTER = 1000
 #: A guard counts as on zero while it is within this many of its rounding errors.
 _SLACK = 16
+#: A barrier may start this many of its rounding errors below zero, which allows for rounded data.
+_OVERLAP = 1e7
 
 
 class Halt(Exception):
@@ -46,6 +48,7 @@ class Passage:
         #: Each guard's trigger, and the number of each trigger's first guard.
         self._owners, self._firsts = np.repeat(np.arange(len(triggers)), counts), np.cumsum([0, *counts])
         self._acts = np.array([bool(trigger.handler) for trigger in triggers])[self._owners]
+        self._barriers = np.array([bool(trigger.barrier) for trigger in triggers])[self._owners]
         motion.w[watch.directions] = np.array([trigger.direction for trigger in triggers])[self._owners]
         self.schedule = Schedule(triggers, motion.grid)
         self.carried = {"passed": self.schedule.passed}
@@ -55,7 +58,15 @@ class Passage:
     def set_out(self) -> None:
         """A guard that starts on zero has not crossed it."""
         if self._pieces:
-            self._take_sides(self._gauge(self._moment()), np.zeros(len(self._owners)))
+            gauge = self._gauge(self._moment())
+            for guard in np.flatnonzero(self._barriers & (gauge.values < -_OVERLAP * gauge.noise)):
+                raise Failure(f"{self._name(int(guard))} overlap by {-gauge.values[guard]:.3g}")
+            self._take_sides(gauge, np.zeros(len(self._owners)))
+
+    def _name(self, guard: int) -> str:
+        guards = self._triggers[self._owners[guard]].guards
+        assert guards
+        return str(guards.name(int(guard - self._firsts[self._owners[guard]]) // guards.width))
 
     def run(self, length: float, seen: int) -> tuple[float, int, Halt | None]:
         """Go `length` into the step, and neither log nor stop at the first `seen` occurrences.
@@ -91,6 +102,8 @@ class Passage:
             if not changed or end == length:
                 return length, met, halt
             start = end
+        if trigger.barrier:
+            raise Chatter(f"there were {_CHATTER} impacts in one step, up to t = {moment.t:.12g}. {trigger.barrier}")
         raise Chatter(
             f"the event {name!r} chatters: handlers acted {_CHATTER} times in one step, up to t = {moment.t:.12g}. "
             "Make its handler take the state clear of the crossing, or reduce h"
@@ -155,6 +168,8 @@ class Passage:
             found, end = leg.crossings(end)
         except Unresolved as error:
             t = motion.grid.time(motion.k) + math.copysign(start, motion.grid.h)
+            if advice := self._triggers[self._owners[error.args[0]]].barrier:
+                raise Chatter(f"at t = {t:.12g}, {self._name(error.args[0])} stay in contact. {advice}") from None
             raise Chatter(
                 f"the event {self._triggers[self._owners[error.args[0]]].name!r} chatters: at t = {t:.12g} its "
                 "crossings can no longer be told apart, as when a bouncing body comes to rest. Stop the run "
@@ -195,5 +210,7 @@ class Passage:
         slack = _SLACK * np.maximum(gauge.noise, noise)
         on_zero = np.abs(gauge.values) <= slack
         leaving = np.where(np.abs(gauge.changes) > slack, np.sign(gauge.changes), w[watch.sides])
-        w[watch.sides] = np.nan_to_num(np.where(on_zero, leaving, np.sign(gauge.values)))
+        w[watch.sides] = np.where(self._barriers, 1, np.nan_to_num(np.where(on_zero, leaving, np.sign(gauge.values))))
+        # A barrier that is on zero and falling crosses at once.
+        on_zero &= ~self._barriers | (gauge.changes >= -slack)
         w[watch.slacks] = np.where(on_zero, np.maximum(slack, sys.float_info.min), 0.0)

@@ -36,6 +36,7 @@ _STYLES = {
     "dop853": ("#000000", "P"),
     "projected-rk45": ("#44AA99", "H"),
     "joint-semi-implicit-euler": ("#CC6677", "1"),
+    "sequential-impulse": ("#DDAA33", "3"),
     "joint-rk4": ("#AA4499", "2"),
 }
 

@@ -96,6 +96,10 @@ class Trajectory:
         """The mode, gap, point and force of each pair in one contact of a mechanism."""
         return self._parts.contact(name)
 
+    def rigid_contact(self, body: str) -> Array:
+        """The force and the torque about its centre of mass that rigid contact put on a body, in each last step."""
+        return self._parts.rigid_contact(body)
+
     def animate(
         self,
         path: str | os.PathLike[str] | None = None,

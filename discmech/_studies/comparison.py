@@ -14,6 +14,7 @@ from .. import _checks
 from .._checks import Array
 from .._errors import ModelError, StepError, unknown
 from .._model.problem import Problem
+from .._multibody.collision.solids import solids_of
 from .._run.driver import integrate
 from .._run.trajectory import Trajectory
 from .conservation import Conservation, momenta, telling_states
@@ -40,8 +41,9 @@ class Comparison(Tabulated):
     ) -> None:
         self.runs, self.failures = runs, failures
         constrained, handled = problem.system._model.constraints, any(event.handler for event in problem.events)
-        # The equations cannot tell which momenta a handler or a controller leaves alone.
-        judged = runs and not handled and not problem.controller
+        solid = bool(solids_of(problem.system._model))
+        # The equations cannot tell which momenta a handler, a controller or an impact leaves alone.
+        judged = runs and not (handled or problem.controller or solid)
         kept = ~np.isnan(conservation.momentum_scales) if judged else np.zeros(0, dtype=bool)
         self.errors: dict[str, dict[str, Array]] = {}
         for name, run in runs.items():
@@ -53,6 +55,7 @@ class Comparison(Tabulated):
         unbalanced = (conservation.forced or conservation.timed) and not any(run.work for run in runs.values())
         self._notes = ["The system does not conserve energy, so that column is its change, not an error."] * unbalanced
         self._notes += ["The energy column includes whatever the events' handlers add or take."] * handled
+        self._notes += ["The energy column includes what rigid contact takes."] * solid
 
     def _table(self) -> Table:
         rows: list[list[Cell]] = [

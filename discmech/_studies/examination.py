@@ -24,6 +24,7 @@ from .._methods.adaptive import Dop853
 from .._methods.method import Method
 from .._model import initial
 from .._model.problem import Problem
+from .._multibody.collision.solids import solids_of
 from .._run.driver import integrate
 from .conservation import Conservation, at_equilibrium, most_steps, states_at, telling_states
 from .inputs import ending
@@ -69,6 +70,8 @@ class Examination:
                 "An audit measures single steps, so it cannot honour a controller, or an event that stops a run or "
                 "changes its state. Audit problem.replace(events=(), controller=None)."
             )
+        if solids_of(problem.system._model):
+            raise ModelError("An audit measures smooth steps, so it cannot honour solid shapes. Audit without them.")
         problem = problem._left_alone()
         self._problem, self._adaptive = problem, isinstance(self.method, Dop853)
         integrate(problem, self.method, h=self.h, t_end=problem.t0 + self.h, save_states=False)

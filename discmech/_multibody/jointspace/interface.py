@@ -250,7 +250,8 @@ class JointSpace:
     def _closure(self, q: ArrayLike, t: ArrayLike) -> Array:
         """For each constraint: its value, its scale, and its row of K."""
         if not self._constrained:
-            return np.zeros((*self.forward_kinematics(q).shape[:-2], 0, 2 + self.size))
+            batch = np.broadcast_shapes(self._checked("q", q).shape[:-1], _checks.array("t", t).shape)
+            return np.zeros((*batch, 0, 2 + self.size))
 
         def build(f: _Function) -> _Plan:
             closure, bodies, locate = f.loops()
@@ -268,7 +269,9 @@ class JointSpace:
         """Columns that span the velocities with K v = 0, some of them zero, and the rank of K."""
         closure = self._closure(q, t)
         if not self._constrained:
-            return np.eye(self.size), np.zeros(closure.shape[:-2], dtype=int)[()]
+            return np.eye(self.size) + np.zeros((*closure.shape[:-2], 1, 1)), np.zeros(closure.shape[:-2], dtype=int)[
+                ()
+            ]
         # Scaled by inertias, the singular values have no units, and are about one at most.
         inertias = np.abs(np.einsum("...ii->...i", self.mass_matrix(q)))
         units = 1 / np.sqrt(np.maximum(inertias, 1e-6 * inertias.max(axis=-1, keepdims=True) + 1e-300))
@@ -338,6 +341,8 @@ class JointSpace:
         given = np.concatenate([np.broadcast_to(x, (*batch, x.shape[-1])) for x in arrays], axis=-1)
         found = np.zeros((states, width))
         loops.each(play.code, w.copy(), given.reshape(states, len(inputs)), inputs, found, outputs)
+        if constrained and not np.isfinite(found).all():
+            raise ModelError("A constraint, or a joint that closes a loop, is not finite at this state.")
         return found.reshape((*batch, *shape))
 
     def _checked(self, name: str, value: ArrayLike) -> Array:

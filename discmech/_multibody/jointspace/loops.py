@@ -14,6 +14,7 @@ import numpy as np
 from ..._checks import Array
 from ..._compile.program import Program
 from ..._compile.routine import Routine, integers, numbers, subroutine
+from ..._compile.symbol import SX
 from ..._errors import ModelError
 from ..._model.model import rate
 from . import sparse, spatial
@@ -50,10 +51,10 @@ class Loops:
         arguments = tree.freedoms, recursions.frames, recursions.axes, rows.first, last, rows.forces, self.K
         return [rows.evaluate, Routine(_gather, *arguments)]
 
-    def close(self, baumgarte: float | None = None) -> Program:
+    def close(self, frequency: SX = 0) -> Program:
         """Correct `a` once the links' accelerations are known and H is factored.
 
-        With Baumgarte's time constant T, each constraint obeys g'' + 2 g'/T + g/T² = 0.
+        With Baumgarte's `frequency` ω, each constraint obeys g'' + 2ωg' + ω²g = 0.
         """
         bodies, rows, recursions = self._bodies, self.rows, self._bodies.recursions
         memory = bodies.layout.memory
@@ -62,7 +63,6 @@ class Loops:
         linear = A[:3] + ca.cross(V[3:], V[:3]) + memory.constant(recursions.gravity[None]).x
         angular = (spatial.product(A[3:], bodies.q.x[3:]) + spatial.product(V[3:], bodies.v.x[3:])) / 2
         program = memory.assign({acceleration: ca.vertcat(linear, angular)})
-        frequency = memory.constant(np.array([[1 / baumgarte]])).x if baumgarte else 0
         for term, numbers_ in zip(rows.terms, rows.numbers, strict=True):
             first = term.derive(rate)
             second = rate(first, term.q, term.v, term.t) + ca.jtimes(term.value, term.q, acceleration[term.on].x)
@@ -124,6 +124,8 @@ def _close(w: int, table: int, count: int) -> None:
     found[0, 0] = rank
 
     change, x = np.zeros(n), np.empty(m)
+    for row in range(m):
+        change[0] += 0 * (left[row] + errors[row, 0])  # a row that is NaN must not pass for redundant
     for _ in range(2):  # the second pass recovers the digits that a massless link costs
         for k in range(rank):
             row = order[k]

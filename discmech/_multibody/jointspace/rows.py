@@ -12,7 +12,7 @@ from ..._compile.memory import Call, View
 from ..._compile.program import Clear, Program
 from ..._compile.symbol import SX
 from ..._model.layout import Bound, Layout
-from ..._model.model import Model, Piece, jacobian
+from ..._model.model import Model, Piece
 from . import spatial
 from .recursions import Recursions
 from .tree import Tree
@@ -69,7 +69,8 @@ class Bodies:
 class Rows:
     """The rows of some functions of the bodies. The gradient of each is a force on each link that it touches.
 
-    After `evaluate`, row r's forces are those of `forces` from `first[r]` to `first[r + 1]`, on the `links`.
+    After `evaluate`, row r's forces are those of `forces` from `first[r]` to `first[r + 1]`, on the `links` of
+    the `bodies`. The gradient of a function of velocities is by those.
     """
 
     def __init__(self, bodies: Bodies, pieces: Sequence[Piece]) -> None:
@@ -82,10 +83,13 @@ class Rows:
             first + np.arange(count).reshape(len(piece.on), -1)
             for piece, first, count in zip(pieces, np.cumsum([0, *counts]), counts, strict=False)
         ]
-        self.first: Indices = np.append(0, np.cumsum(np.repeat([piece.on.shape[1] for piece in pieces], counts)))
+        self.first: Indices = np.append(
+            0, np.cumsum(np.repeat([piece.on.shape[1] for piece in pieces], np.array(counts, dtype=int)))
+        )
         self.first = self.first.astype(np.int64)
         touched = [np.repeat(piece.on, piece.width, axis=0).ravel() for piece in pieces]
-        self.links: Indices = bodies.recursions.tree.link[np.concatenate([self.first[:0], *touched])]
+        self.bodies: Indices = np.concatenate([self.first[:0], *touched])
+        self.links: Indices = bodies.recursions.tree.link[self.bodies]
         self.forces = memory.field(len(self.links), 6)
         #: Each row's response to its own unit impulse, roughly, if the bodies were free.
         self.scales = memory.field(self.size)
@@ -93,7 +97,7 @@ class Rows:
         inverse = memory.constant(1 / bodies.layout.model.weights[0])
         self.evaluate: list[Call] = []
         for term, rows in zip(self.terms, self.numbers, strict=True):
-            G = bodies.at(term, term.derive(jacobian))
+            G = bodies.at(term, ca.jacobian(term.value, term.v if ca.depends_on(term.value, term.v) else term.q))
             forces = self.forces[self.first[rows[:, :1]] + np.arange(rows.shape[1] * term.on.shape[1])]
             self.evaluate += memory.assign(
                 {forces: bodies.wrenches(term.on, ca.densify(G.T)), self.scales[rows]: (G * G) @ inverse[term.on].x},

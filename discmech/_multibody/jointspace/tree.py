@@ -17,6 +17,7 @@ from ..._errors import ModelError
 from ..._model.system import System
 from .. import rotations
 from ..body import GROUND
+from ..custom import Custom
 from ..joints import Distance, Free, Joint
 from ..parts import Parts
 from ..topology import Topology
@@ -60,6 +61,8 @@ class Tree:
         self.parts = parts
         among = range(len(parts.joints)) if among is None else sorted(among)
         edges = [k for k in among if not isinstance(parts.joints[k], Distance)]
+        # A custom joint that closed a loop would have to search for its coordinates.
+        edges.sort(key=lambda k: not isinstance(parts.joints[k], Custom))
         topology = Topology(len(parts.bodies), parts.ends[edges].tolist())
         #: Whether each joint is in the tree. The others are constraints on it.
         self.holds = np.zeros(len(parts.joints), dtype=bool)

@@ -17,8 +17,10 @@ from ..._errors import ModelError, printable
 
 SIZE_LIMIT, DEPTH_LIMIT = 16 * 2**20, 100
 _DECLARATION = re.compile(r"<\?xml\s[^<>]*\?>")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
-XACRO = "Run xacro on the file first."
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
+_XACRO = "Run xacro on the file first."
+#: The tags whose children decide the dynamics.
+_OWNERS = ("joint", "inertial")
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Tag:
         if not value:
             self.refuse(f"<{self.name}> needs a {attribute!r}.")
         if "${" in value or "$(" in value:
-            self.refuse(f"the {attribute} of <{self.name}> is {value!r:.80}. {XACRO}")
+            self.refuse(f"the {attribute} of <{self.name}> is {value!r:.80}. {_XACRO}")
         return value
 
     def numbers(self, attribute: str, default: list[float], *, finite: bool = True) -> Array:
@@ -90,8 +92,15 @@ def read(path: Path) -> Tag:
         tag = Tag(name, attributes, parser.CurrentLineNumber)
         if len(open_tags) > DEPTH_LIMIT:
             tag.refuse(f"tags are nested more than {DEPTH_LIMIT} deep, which is the limit.")
+        unexpanded = name.startswith("xacro:") and name not in ("xacro:property", "xacro:arg")
+        if unexpanded and open_tags[-1].name in ("robot", "link", *_OWNERS):
+            tag.refuse(f"<{name}> has not been expanded. {_XACRO}")
         open_tags[-1].children.append(tag)
         open_tags.append(tag)
+
+    def words(text: str) -> None:
+        if text.strip() and open_tags[-1].name in ("origin", "axis", "mass") and open_tags[-2].name in _OWNERS:
+            open_tags[-1].refuse(f"<{open_tags[-1].name}> takes its numbers as attributes, not as text.")
 
     def end(name: str) -> None:
         open_tags.pop()
@@ -105,6 +114,7 @@ def read(path: Path) -> Tag:
             )
 
     parser.StartElementHandler, parser.EndElementHandler, parser.StartDoctypeDeclHandler = start, end, doctype
+    parser.CharacterDataHandler = words
     try:
         # XML allows nothing before the declaration, and by now it has no more to say.
         text = _DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), _text(data), count=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,10 +45,10 @@ def origin(owner: Tag) -> Pose:
 def _primitives(owners: Iterable[Tag], centre: Array) -> Iterator[Shape]:
     for owner in owners:
         for tag in owner.find("geometry").children:
-            # Shapes are only drawn, so a faulty one is no reason to refuse a robot.
+            # The dynamics need no shapes, so a faulty one is no reason to refuse a robot.
             with suppress(ModelError):
                 pose = origin(owner)
-                place = {"position": pose.position - centre, "quaternion": pose.quaternion}
+                place: dict[str, Any] = {"position": pose.position - centre, "quaternion": pose.quaternion}
                 if tag.name == "box":
                     yield Box(tag.numbers("size", [0, 0, 0]), **place)
                 elif tag.name == "sphere":
@@ -59,8 +59,8 @@ def _primitives(owners: Iterable[Tag], centre: Array) -> Iterator[Shape]:
 
 
 def shapes(link: Tag, centre: Array) -> list[Shape]:
-    """Its visual primitives, or else those for collision."""
-    return list(_primitives(link.all("visual"), centre)) or list(_primitives(link.all("collision"), centre))
+    """Its primitives for collision, or else the visual ones."""
+    return list(_primitives(link.all("collision"), centre)) or list(_primitives(link.all("visual"), centre))
 
 
 def body(link: Tag, name: str, pose: Pose) -> Body:

@@ -19,7 +19,7 @@ from ..forces import JointDamper
 from ..joints import Free, Joint, Planar, Prismatic, Revolute, Weld
 from ..mechanism import Mechanism
 from . import document, links
-from .document import XACRO, Tag
+from .document import Tag
 from .links import HOME, Pose
 
 _TYPES = ("revolute", "continuous", "prismatic", "fixed", "floating", "planar")
@@ -68,9 +68,6 @@ def _type(joint: Tag) -> str:
 def _mechanism(robot: Tag, *, floating_base: bool) -> tuple[Mechanism, str]:
     if robot.name != "robot":
         robot.refuse(f"a URDF's root tag is <robot>, but this is <{robot.name}>.")
-    for tag in robot.children:
-        if tag.name.startswith("xacro:") and tag.name not in ("xacro:property", "xacro:arg"):
-            tag.refuse(f"<{tag.name}> has not been expanded. {XACRO}")
     link_tags, joint_tags = _named(robot, "link"), _named(robot, "joint")
     if not link_tags:
         robot.refuse("the robot has no links.")

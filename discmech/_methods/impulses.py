@@ -1,0 +1,153 @@
+"""Nonsmooth time-stepping by sequential impulses, on free bodies and on trees (Stępień 2013, chapters 7 and 8).
+
+A step predicts the velocities that the forces give, corrects them by sweeps of impulses along the constraint rows,
+and moves the bodies with the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import casadi as ca
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._compile.memory import View
+from .._compile.program import Clear, Copy, Executable, Program
+from .._errors import ModelError, unknown
+from .._model.model import Model
+from .._model.system import System
+from .._model.triggers import Trigger
+from .._multibody.collision import sweeps
+from .._multibody.collision.contact_rows import ContactRows
+from .._multibody.collision.detection import Detection
+from .._multibody.collision.joint_rows import JointRows
+from .._multibody.collision.prediction import Prediction
+from .._multibody.collision.solids import solids_of
+from .._multibody.jointspace import spatial
+from .._multibody.jointspace.armature import armature
+from .._multibody.jointspace.tree import Tree
+from .joint_space import TreeScheme
+from .method import Method
+from .scheme import Scheme
+
+_SWEEP_LIMIT = 10**6
+
+
+class SequentialImpulse(Method):
+    """Rigid contact with friction, joint limits and motors, by a fixed number of `sweeps` in each step.
+
+    The joints named in `reduced`, by default all, are kept exactly in joint coordinates, and the others by impulses.
+    Each step undoes the share `correction` of any overlap or gap in a joint, and with `warm_start` begins from the
+    last step's impulses. Without `repair_bodies`, a free body's velocity is stepped in its own axes, and grows as it
+    spins. Without `repair_trees`, a tree takes plain semi-implicit Euler steps, which can blow up.
+    """
+
+    def __init__(
+        self,
+        *,
+        sweeps: int = 20,
+        reduced: bool | Sequence[str] = True,
+        correction: float = 0.2,
+        warm_start: bool = True,
+        repair_bodies: bool = True,
+        repair_trees: bool = True,
+        name: str = "sequential-impulse",
+    ) -> None:
+        super().__init__(name, 1, ())
+        self._sweeps, self._correction = _checks.count("sweeps", sweeps), _checks.number("correction", correction)
+        if self._sweeps > _SWEEP_LIMIT:
+            raise ModelError(f"sweeps must be at most {_SWEEP_LIMIT:,}, but it is {sweeps}.")
+        if not 0 <= self._correction <= 1:
+            raise ModelError(f"correction is a share from 0 to 1, but it is {correction}.")
+        self._reduced = reduced if isinstance(reduced, bool) else _checks.items("reduced", reduced, str, "joint names")
+        self._switches = bool(warm_start), bool(repair_bodies), bool(repair_trees)
+
+    def _triggers(self, model: Model) -> Sequence[Trigger]:
+        return ()
+
+    def _build(self, model: Model) -> Scheme:
+        if model.source is None:
+            raise ModelError(f"{self.name!r} needs a dm.Mechanism, but this is a System.")
+        known = model.source.joint_names
+        names = (known if self._reduced else ()) if isinstance(self._reduced, bool) else self._reduced
+        for name in set(names) - known.keys():
+            raise unknown("joint", name, known)
+        tree = Tree(model.source, {known[name] for name in names}, body_axes=not self._switches[1])
+        return ImpulseScheme(model, tree, self._sweeps, self._correction, *self._switches)
+
+
+class ImpulseScheme(TreeScheme):
+    def __init__(
+        self,
+        model: Model,
+        tree: Tree,
+        count: int,
+        correction: float,
+        warm: bool,
+        repair_bodies: bool,
+        repair_trees: bool,
+    ) -> None:
+        super().__init__(model, tree, armature(tree, model))
+        r, memory, assign, h = self.recursions, self.memory, self.memory.assign, self.h.x
+        self.settings = [count, correction, warm, repair_bodies, repair_trees, float(np.flatnonzero(tree.holds).sum())]
+        # A short last step must not undo as much as a whole one, so this is a rate.
+        self._correction, self._recovery = correction, self.carry("recovery", memory.field())
+        prediction = Prediction(self.bodies, self.h, self.loads, bodies=repair_bodies, trees=repair_trees)
+        self.carry("v_links", prediction.kept)
+
+        solids = solids_of(model)
+        detection = Detection(solids, r, self.h) if solids else None
+        joints = JointRows(self.bodies, self.h, self._recovery, room=3 * detection.capacity if detection else 0)
+        table, carried = joints.table, {"impulses": joints.forces}
+        # What contacts, and what limits and motors, put on each body. The reactions that are reported depend on both.
+        touch, drive = (memory.field(model.blocks, 6) for _ in range(2))
+        self._one_way = bool(solids) or joints.driving < joints.rows.size
+        travel = memory.like(r.u)
+        solve: list[Program] = [joints.evaluate, table.sweep(count, travel, corrects=correction > 0), joints.remember]
+        after = (
+            self._report(table, joints.driving, joints.rows.size, drive) if joints.driving < joints.rows.size else []
+        )
+        if solids and detection:
+            earlier, settings = memory.like(r.velocities), memory.field(1, 2)
+            contacts = ContactRows(solids, detection, r, table, earlier, settings)
+            carried["contacts"] = contacts.past
+            before: Program = [assign({settings: ca.vertcat(h, self._recovery.x)}), Copy(earlier, r.velocities)]
+            solve = [before, r.move, detection.program, contacts.add, solve, contacts.remember]
+            after = [after, self._report(table, joints.rows.size, -1, touch)]
+            self.readouts["contacts", "rigid"] = touch
+        for name, field in carried.items() if warm else ():
+            self.carry(name, field)
+        load, q = self.carry("touch", touch).x + self.carry("drive", drive).x, self.dynamics.q.x
+        self.dynamics.loads = assign(add={self.dynamics.b: ca.vertcat(load[:3], 2 * spatial.product(load[3:], q[3:]))})
+
+        credits = [
+            assign(add={work: h * self.bodies.at(term, self.layout.powers[term])})
+            if term not in self.layout.constraints
+            else assign(add={work: -h * ca.dot(self.bodies.at(term, self.layout.powers[term]), joints.force_of(term))})
+            for term, work in self.work.items()
+        ]
+        self.step = [
+            [self.enter, r.place, r.move, self.find_bodies, self.remember, r.mass_matrix, r.factor, prediction.predict],
+            [[] if warm else [Clear(field) for field in carried.values()], solve],
+            [self.moved(self.x, travel), self.require_sound(), after, credits],
+            [Copy(self.u, r.u), prediction.keep(self.x), Copy(self.x, r.x)],
+        ]
+        self._keep = Executable([self.enter, r.place, prediction.keep(self.x)])
+
+    def _report(self, table: sweeps.Table, first: int, last: int, loads: View) -> Program:
+        """The mean force on each body in the step, and the torque about its centre of mass, from those rows."""
+        r = self.recursions
+        arm = self.dynamics.q.x[:3] - r.frames[r.tree.link[:-1]].x[:3]
+        return [
+            table.total(first, last, loads),
+            self.memory.assign({loads: spatial.shift(-arm).T @ loads.x / self.h.x}),
+        ]
+
+    def start(self, w: Array, system: System, q: Array, v: Array) -> None:
+        if self.h.of(w)[0] < 0 and self._one_way:
+            raise ModelError("Contacts, limits and motors cannot run backwards in time.")
+        super().start(w, system, q, v)
+        self._recovery.of(w)[:] = self._correction / self.h.of(w)
+        self._keep(w)

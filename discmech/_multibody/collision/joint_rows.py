@@ -1,0 +1,79 @@
+"""The rows that every step has: of the joints outside the trees, the constraints, the limits and the motors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from ..._compile.memory import View
+from ..._compile.program import Program
+from ..._compile.symbol import SX
+from ..._model.layout import Bound
+from ..forms import QUATERNIONS
+from ..grouping import grouped
+from ..jointspace.rows import Bodies, Rows, unheld
+from ..parts import Parts, Use
+from .sweeps import FORCE, IMPULSE, SCALE, TARGET, Table
+
+
+def _clearance(joint: Any, limit: Any, side: Any) -> Any:
+    return side * (joint.position - limit)
+
+
+def _limits(parts: Parts) -> list[Use]:
+    return [
+        Use(_clearance, (), (k,), {"limit": np.array(limit), "side": np.array(side)}, f"the limit of {label}", k)
+        for k, (joint, label) in enumerate(zip(parts.joints, parts.joint_labels(), strict=True))
+        for limit, side in zip(joint.limits or (), (1.0, -1.0), strict=False)
+        if np.isfinite(limit)
+    ]
+
+
+class JointRows:
+    """`evaluate` fills the `table`, starting from the `forces` that `remember` left. It has `room` for more rows.
+
+    Limits and motors have the rows from `driving` on. `recovery` is the rate at which a violation is undone.
+    """
+
+    def __init__(self, bodies: Bodies, h: View, recovery: View, room: int) -> None:
+        recursions, memory = bodies.recursions, bodies.layout.memory
+        parts = recursions.tree.parts
+        held = unheld(recursions.tree, bodies.layout.model)
+        limits, motors = (
+            list(grouped(parts, QUATERNIONS, parts.shared, uses)) for uses in (_limits(parts), parts.motors)
+        )
+        self.rows = rows = Rows(bodies, [*held, *(piece for piece, _ in (*limits, *motors))])
+        self.driving = sum(piece.width * len(piece.on) for piece in held)
+        self.table = table = Table(recursions, rows.first, rows.links, rows.bodies, room)
+        self.forces = memory.field(rows.size)
+
+        aims: list[tuple[SX, Any, Any, Any]] = []
+        terms = iter(rows.terms)
+        for _, term in zip(held, terms, strict=False):
+            target = -ca.jacobian(term.value, term.t)
+            aims.append((target, target - recovery.x * term.value, -np.inf, np.inf))
+        for _, term in zip(limits, terms, strict=False):
+            target = -ca.fmax(term.value, 0) / h.x
+            aims.append((target, target - recovery.x * ca.fmin(term.value, 0), 0, np.inf))
+        for (_, numbers), term in zip(motors, terms, strict=True):
+            most = h.x * memory.constant(np.array([[parts.elements[k].effort] for k in numbers])).x
+            aims.append((-term.at(term.value, term.q, None, term.t), np.nan, -most, most))
+
+        self.evaluate: list[Program] = [rows.evaluate]
+        self.remember: Program = []
+        for term, numbers, aim in zip(rows.terms, rows.numbers, aims, strict=True):
+            values = bodies.at(term, ca.horzcat(*(x + ca.SX.zeros(numbers.shape[1]) for x in aim)))
+            self.evaluate.append(memory.assign({table.rows.columns(TARGET, 4)[numbers]: values.T}, name=term.name))
+        if rows.size:
+            own, entries = np.arange(rows.size), np.arange(len(rows.links))
+            self.evaluate += memory.assign(
+                {table.rows.columns(SCALE, 2)[own]: ca.vertcat(rows.scales.x, h.x * self.forces.x)}
+            )
+            self.evaluate += memory.assign({table.entries.columns(FORCE, 6)[entries]: rows.forces.x})
+            self.remember = memory.assign({self.forces: table.rows.columns(IMPULSE, 1)[own].x / h.x})
+
+    def force_of(self, constraint: Bound) -> SX:
+        """Minus the multipliers of a model's constraint."""
+        return self.forces[self.rows.numbers[[term.piece for term in self.rows.terms].index(constraint.piece)]].x

@@ -1,0 +1,69 @@
+"""The velocities at the end of a step, before any impulse, with Stępień's (2013, section 8.3) two repairs.
+
+An Euler step of velocities that are given in moving axes gains energy. Both repairs carry each link's own velocity
+across the move instead. For a free body that is all. For a tree those velocities no longer suit the joints, and he
+does not say how they become joint velocities, so the rest is an interpretation: the nearest in kinetic energy are
+taken. That projection does the work of the Coriolis terms, to first order, and can only lose energy.
+"""
+
+from __future__ import annotations
+
+import casadi as ca
+import numpy as np
+
+from ..._compile.memory import View
+from ..._compile.program import Clear, Copy, Program
+from ..._compile.symbol import SX
+from ..jointspace import spatial
+from ..jointspace.rows import Bodies
+from ..jointspace.tree import END_OF_ISLAND, FIRST_OF_ISLAND, LINK
+
+
+def _precessed(inertia: SX, omega: SX, h: SX) -> SX:
+    """A step of Euler's equations that keeps the energy. An explicit one would spin a thin body up without bound."""
+    size = ca.trace(inertia)
+    inertia = inertia / ca.if_else(size > 0, size, 1)
+    turning = h * ca.skew(inertia @ omega)
+    return omega + ca.inv_minor(inertia + 1e-14 * ca.SX.eye(3) - turning / 2) @ (turning @ omega)
+
+
+class Prediction:
+    """`predict` changes u, once the tree has been moved and H factored. `loads` takes the forces from its `bias`.
+
+    `kept` holds the velocity of each link's centre of mass, and its angular velocity in its own axes. `bodies` and
+    `trees` say which islands are repaired.
+    """
+
+    def __init__(self, located: Bodies, h: View, loads: Program, *, bodies: bool, trees: bool) -> None:
+        self._recursions = r = located.recursions
+        tree, memory, assign = r.tree, r.memory, r.memory.assign
+        links = np.arange(len(tree.joint))
+        self.kept = memory.field(len(links), 6)
+        alone = (tree.links[links, END_OF_ISLAND] - tree.links[links, FIRST_OF_ISLAND] == 6) & (
+            np.diff(tree.first) == 6
+        )
+        repaired = np.where(alone, bodies, trees)[tree.freedoms[:, LINK]]
+
+        inertia, R = r.inertias[links].x, r.frames[links].x[7:].reshape((3, 3))
+        to_centre = spatial.shift(inertia[1:4] / ca.if_else(inertia[0] > 0, inertia[0], 1))
+        V = to_centre @ r.velocities[links].x
+        self._keep = assign({self.kept: ca.vertcat(V[:3], R.T @ V[3:])}) if repaired.any() else []
+        self.predict: list[Program] = []
+        if not repaired.all():
+            plain = np.flatnonzero(~repaired)
+            self.predict += [loads, Clear(r.a), r.inverse_dynamics, r.solve(r.tau)]
+            self.predict += assign(add={r.u[plain]: -h.x * r.tau[plain].x})
+        if repaired.any():
+            from_centre = 2 * ca.SX.eye(6) - to_centre
+            central = (from_centre.T @ spatial.rigid(inertia) @ from_centre)[3:, 3:]
+            linear = inertia[0] * (self.kept.x[:3] + h.x * memory.constant(r.gravity[None]).x)
+            momentum = to_centre.T @ ca.vertcat(linear, central @ _precessed(central, R @ self.kept.x[3:], h.x))
+            bias, chosen = r.bias[links], np.flatnonzero(repaired)
+            self.predict += [Clear(r.bias), loads, assign({bias: momentum - h.x * bias.x})]
+            self.predict += [r.project(r.bias, r.tau), r.solve(r.tau), assign({r.u[chosen]: r.tau[chosen].x})]
+
+    def keep(self, x: View) -> Program:
+        """Keep the links' velocities for the tree's u, at the configuration x where it was placed."""
+        r = self._recursions
+        moved = r.memory.like(r.x)
+        return [Copy(moved, r.x), Copy(r.x, x), r.move, self._keep, Copy(r.x, moved)] if self._keep else []
