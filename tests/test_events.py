@@ -110,6 +110,24 @@ def test_a_ball_that_comes_to_rest_ends_in_an_error_and_never_falls_through(e, f
     assert 0 <= np.sqrt(2 * (problem.q0[0] - floor) / G) * (1 + e) / (1 - e) - run.t[-1] < 0.01
 
 
+@pytest.mark.parametrize("method", ["del", "energy-momentum", "galerkin4"])
+def test_the_last_bounces_are_real_whatever_the_solver_leaves(method):
+    random = np.random.default_rng(0)
+    for e, height, h in zip(random.uniform(0.05, 0.8, 15), *10 ** random.uniform(-3, -1, (2, 15)), strict=True):
+        with pytest.raises(dm.StepError, match="can no longer be told apart") as caught:
+            dm.integrate(bouncing(e, 2.0, floor=0.0).replace(q0=[height]), method, h=h)
+        rest = np.sqrt(2 * height / G) * (1 + e) / (1 - e)
+        assert float(str(caught.value).split("at t = ")[1].split()[0]) == pytest.approx(rest, abs=1e-6)
+
+
+def test_hops_much_shorter_than_a_step_are_each_found_once():
+    speed = 1e-3
+    run = dm.integrate(bouncing(1.0, 4.05, floor=0.0).replace(q0=[0], v0=[speed], t0=4.0), h=0.05)
+    flight = 2 * speed / G
+    assert run.events["bounce"].t - 4 == pytest.approx(flight * np.arange(1, 0.05 / flight), abs=1e-10)
+    assert run.events["bounce"].v == pytest.approx(-speed, rel=1e-6)
+
+
 def test_handlers_keep_the_order_on_a_constrained_system():
     def reflect(q, v):
         v[:] *= -1

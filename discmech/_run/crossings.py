@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from .._checks import Array
 from .guards import has_crossed
 
+#: A hop that lasts less than this share of a step is lower than the rounding error of that step's fall.
+_SHORTEST = sys.float_info.epsilon**0.5
+
 
 class Unresolved(Exception):
     """The guard with this number was left on zero by a handler, and passes through without first getting clear."""
@@ -55,17 +58,27 @@ class Leg:
         if not self.slacks[guard]:
             return self.start
         length = (end - self.start) / 2
-        while length > self.resolution:
+        while length > max(self.resolution, _SHORTEST * end):
             if self.sides[guard] * self.values(self.start + length)[guard] > self.slacks[guard]:
                 return self.start + length
             length /= 2
         return None
 
     def _root(self, guard: int, low: float, end: float) -> float:
-        """The earliest offset tried at which the guard has crossed, so that it does not cross again after it."""
+        """The earliest offset tried at which the guard has crossed, so that it does not cross again after it.
+
+        Rounding errors grow with the speed, so what is within those at the end may be clear of zero earlier on.
+        """
+        root = self._within(self.noise(end)[guard], guard, low, end)
+        while (height := self.sides[guard] * self.values(root)[guard]) > 0 and height > self.noise(root)[guard]:
+            root = self._within(self.noise(root)[guard], guard, low, end)
+        return root
+
+    def _within(self, noise: float, guard: int, low: float, end: float) -> float:
+        """The earliest offset tried at which the guard is past zero, or no more than that short of it."""
         from scipy.optimize import brentq
 
-        noise, past = self.noise(end)[guard], [end]
+        past = [end]
 
         def height(offset: float) -> float:
             value = float(self.sides[guard] * self.values(offset)[guard])

@@ -19,6 +19,8 @@ from .._model.model import Piece, rate
 from .._model.triggers import Moment
 
 _EPSILON = float(np.finfo(float).eps)
+#: A guard that is past zero by this share of a step's change, where it was located, has jumped there.
+_JUMP = 1e-4
 
 
 class Watch:
@@ -109,3 +111,9 @@ class Gauge:
         table = np.vstack(rows)
         values, (rates, scales) = table[:, 0], np.where(np.isfinite(table), table, 0.0).T[1:]
         return cls(values, rates * h, _EPSILON * (scales + np.abs(rates) * (abs(h) + abs(moment.t))))
+
+    def error(self, located: Sequence[int]) -> Array:
+        """The noise, or for the guards located here what the method's solver left of them, unless they jumped."""
+        left = np.abs(self.values)
+        counts = np.isin(np.arange(len(left)), located) & (left <= _JUMP * np.abs(self.changes))
+        return np.maximum(self.noise, np.where(counts, left, 0.0))

@@ -50,6 +50,8 @@ class Passage:
         self._acts = np.array([bool(trigger.handler) for trigger in triggers])[self._owners]
         self._barriers = np.array([bool(trigger.barrier) for trigger in triggers])[self._owners]
         motion.w[watch.directions] = np.array([trigger.direction for trigger in triggers])[self._owners]
+        #: The guards whose crossings end the present leg.
+        self._ending: list[int] = []
         self.schedule = Schedule(triggers, motion.grid)
         self.carried = {"passed": self.schedule.passed}
         for k, (side, slack) in enumerate(watch.memories):
@@ -183,6 +185,7 @@ class Passage:
             there = self._gauge(self._moment())
             near = (np.abs(there.values) <= _SLACK * there.noise) & (sides * there.changes < -_SLACK * there.noise)
             found |= dict.fromkeys(np.flatnonzero(near & (sides * directions <= 0) & (slacks == 0)).tolist(), end)
+        self._ending = [guard for guard, offset in found.items() if offset == end]
         for guard, offset in sorted(found.items()):
             number = int(self._owners[guard])
             due.setdefault((offset, number), []).append(guard - int(self._firsts[number]))
@@ -202,7 +205,7 @@ class Passage:
     def _restart(self, before: Moment, after: Moment) -> None:
         self._motion.restart(after)
         if self._pieces:
-            self._take_sides(self._gauge(after), self._gauge(before, accelerating=False).noise)
+            self._take_sides(self._gauge(after), self._gauge(before, accelerating=False).error(self._ending))
 
     def _take_sides(self, gauge: Gauge, noise: Array) -> None:
         """A guard on zero takes the side that it is moving to. If it is not moving, it keeps the one that it had."""
