@@ -109,6 +109,37 @@ def test_it_is_refused_on_another_mechanism(stander):
         dm.models.chain(2).replace(controller=steering(stander))
 
 
+@pytest.fixture(scope="module")
+def robot(tmp_path_factory):
+    """A URDF robot with a floating base, whose one leg is straight as loaded and whose foot is bolted down."""
+    inertial = '<inertial><mass value="2"/><inertia ixx=".1" iyy=".1" izz=".1" ixy="0" ixz="0" iyz="0"/></inertial>'
+    text = "".join(f'<link name="link{k}">{inertial}</link>' for k in range(7))
+    for k, axis in enumerate(["0 0 1", "1 0 0", "0 1 0", "0 1 0", "0 1 0", "1 0 0"]):
+        text += (
+            f'<joint name="joint{k}" type="continuous"><parent link="link{k}"/><child link="link{k + 1}"/>'
+            f'<origin xyz="0 0 {-0.4 * (k in (3, 4))}"/><axis xyz="{axis}"/></joint>'
+        )
+    path = tmp_path_factory.mktemp("urdf") / "leg.urdf"
+    path.write_text(f'<robot name="leg">{text}</robot>')
+    loaded = dm.load_urdf(path, floating_base=True)
+    return loaded.replace(joints=[*loaded.joints, dm.joints.Weld("ground", "link6")])
+
+
+def test_it_steers_a_floating_base_without_pushing_on_it(robot):
+    goal = [0.02, -0.01, -0.1]
+    controller = dm.WorkspaceController(robot, "link0", feet=["link6"], position=goal)
+    bent = {"joint2": -0.4, "joint3": 0.8, "joint4": -0.4}
+    run = dm.integrate(robot.problem(t_end=3, joint_positions=bent, controller=controller), h=2e-3)
+    assert run.body("link0").position[-1] == pytest.approx(goal, abs=1e-4)
+    assert not run.control.efforts[:, :6].any()
+
+
+def test_a_straight_leg_is_named(robot):
+    controller = dm.WorkspaceController(robot, "link0", feet=["link6"], position=[0, 0, -0.1])
+    with pytest.raises(dm.ModelError, match="At t = 0, the leg to 'link6' is singular"):
+        dm.integrate(robot.problem(t_end=1, controller=controller), h=2e-3)
+
+
 @pytest.mark.parametrize(("experiment", "height"), [(1, 1.10), (2, 1.14)])
 def test_the_biped_reaches_its_set_point(experiment, height):
     run = dm.integrate(dm.models.biped(experiment), h=1e-3)

@@ -16,7 +16,7 @@ from .._checks import Array
 from .._compile.symbol import SX, column, symbols
 from .._errors import ModelError
 from . import rotations
-from .joints import Prismatic, Revolute, Weld
+from .joints import Free, Prismatic, Revolute, Weld
 from .parts import Parts
 
 #: The feet count as fixed by having this many times the central body's inertia.
@@ -38,7 +38,7 @@ class Limbs:
         for k in (k for k in self.order if k not in self.feet):
             for joint in np.flatnonzero((parts.ends == k).any(axis=1)).tolist():
                 other = int(parts.ends[joint].sum()) - k
-                if joint == self.inboard.get(k):
+                if joint == self.inboard.get(k) or isinstance(parts.joints[joint], Free):
                     continue
                 if other < 0 or other in self.order:
                     raise ModelError(
@@ -100,6 +100,16 @@ class Link:
         return _shift(self.offset) @ own @ _shift(self.offset).T
 
 
+def _jacobian(leg: Sequence[int], links: Mapping[int, Link]) -> SX:
+    return ca.horzcat(*(links[k].axis for k in leg))
+
+
+def regularity(leg: Sequence[int], links: Mapping[int, Link]) -> SX:
+    """The ratio of the least pivot of the leg's Jacobian to the greatest, which is zero where it is singular."""
+    pivots = ca.fabs(ca.diag(ca.qr(_jacobian(leg, links))[1]))
+    return ca.mmin(pivots) / ca.mmax(pivots)
+
+
 def _twists(limbs: Limbs, links: Mapping[int, Link]) -> dict[int, SX]:
     """The links' twists, with the legs' joints at the rates that the central body's twist needs of fixed feet.
 
@@ -108,7 +118,7 @@ def _twists(limbs: Limbs, links: Mapping[int, Link]) -> dict[int, SX]:
     """
     twists, rates = {limbs.root: links[limbs.root].twist}, dict[int, SX]()
     for leg in limbs.legs:
-        solution = ca.solve(ca.horzcat(*(links[k].axis for k in leg)), -twists[limbs.root])
+        solution = ca.solve(_jacobian(leg, links), -twists[limbs.root])
         rates |= dict(zip(leg, ca.vertsplit(solution), strict=True))
     for k in limbs.order[1:]:
         above = limbs.above[k]

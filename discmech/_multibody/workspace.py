@@ -21,8 +21,11 @@ from .._model.model import Model
 from .._model.terms import parameter_symbols
 from . import rotations
 from .forces import Signal, sample
-from .legs import USER, Limbs, Link, desired_acceleration, joint_efforts, workspace_dynamics
+from .legs import USER, Limbs, Link, desired_acceleration, joint_efforts, regularity, workspace_dynamics
 from .mechanism import Mechanism
+
+#: A leg whose regularity is below this counts as singular.
+_SINGULAR = 1e-7
 
 
 class WorkspaceController(Controller):
@@ -54,7 +57,8 @@ class WorkspaceController(Controller):
         if not isinstance(mechanism, Mechanism):
             raise ModelError(f"A WorkspaceController needs a dm.Mechanism, but it was given {mechanism!r:.60}.")
         system = mechanism._system
-        limbs = Limbs(mechanism._parts, body, _checks.items("feet", feet, str, "their names"))
+        feet = _checks.items("feet", feet, str, "their names")
+        limbs = Limbs(mechanism._parts, body, feet)
         gains = _gains("stiffness", stiffness), _gains("damping", damping)
         with compiling():
             n = 7 * system._model.blocks
@@ -67,10 +71,12 @@ class WorkspaceController(Controller):
             central = links[limbs.root]
             wrench = inertia @ desired_acceleration(central, *target, t, *gains) + bias
             result = ca.vertcat(
-                joint_efforts(limbs, links, wrench), ca.vec(central.rotation.T @ wrench.reshape((3, 2)))
+                *(regularity(leg, links) for leg in limbs.legs),
+                joint_efforts(limbs, links, wrench),
+                ca.vec(central.rotation.T @ wrench.reshape((3, 2))),
             )
             function = ca.Function("law", [q, v, t, shared], [ca.cse(ca.densify(result))])
-        super().__init__(_Law(function), period=period, memory={"force": np.zeros(3), "torque": np.zeros(3)})
+        super().__init__(_Law(function, feet), period=period, memory={"force": np.zeros(3), "torque": np.zeros(3)})
         self.__dict__["_names"] = _names(system._model)
 
     def _require_suited(self, model: Model) -> None:
@@ -87,18 +93,22 @@ def _names(model: Model) -> tuple[Any, ...]:
 
 
 class _Law:
-    def __init__(self, function: Any) -> None:
-        self._function = function
+    def __init__(self, function: Any, feet: Sequence[str]) -> None:
+        self._function, self._feet = function, feet
 
     def __call__(self, state: Any) -> Array:
         shared = np.concatenate([np.zeros(0), *(value.ravel() for value in state.parameters.values())])
         result: Array = evaluate(self._function, state.q[None], state.v, np.array([state.t]), shared)[0]
+        for foot, regular in zip(self._feet, result, strict=False):
+            if not regular > _SINGULAR:
+                raise ModelError(
+                    f"At t = {state.t:.9g}, the leg to {foot!r} is singular, so {USER} cannot steer with it. "
+                    "Its knee may be straight, or two of its axes in line."
+                )
         if not np.isfinite(result).all():
-            raise ModelError(
-                f"At t = {state.t:.9g}, {USER} has no finite efforts. A leg may be singular, as a straight one is."
-            )
+            raise ModelError(f"At t = {state.t:.9g}, {USER} has no finite efforts. Check its set point at that time.")
         state.memory["force"], state.memory["torque"] = result[-6:-3], result[-3:]
-        return result[:-6]
+        return result[len(self._feet) : -6]
 
 
 def _gains(name: str, value: ArrayLike) -> Any:
