@@ -130,6 +130,26 @@ def test_a_point_leaves_a_box_by_the_face_that_it_entered():
     assert dm.integrate(problem, h=1e-4).v[-1, :3] == pytest.approx([0, 0, 1], abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("position", "twist"), [([0, 0, 0.2], 0), ([0, 0, 0.1999], 0), ([0.05, 1e-5, 0.2], 0), ([0, 0, 0.22], 1e-3)]
+)
+def test_a_box_rests_on_its_like(position, twist):
+    shape = Box([0.4, 0.3, 0.2])
+    top = dm.Body("top", 5, [0.1] * 3, position, quaternion=[1, 0, 0, twist], shapes=shape)
+    law = {"stiffness": 2e4, "damping": 200, "friction": 0.5}
+    contacts = [PointContact("top", **law), PointContact("ground", "top", **law)]
+    run = dm.integrate(dm.Mechanism([top], forces=contacts, ground=shape).problem(t_end=0.5), h=1e-3)
+    corners = 4 if position[0] else 8
+    assert run.q[-1, 2] == pytest.approx(0.2 - 5 * G / (corners * 2e4), abs=2e-5)
+
+
+def test_a_box_passes_flush_along_its_like():
+    shape = Box([0.4, 0.3, 0.2])
+    body = dm.Body("passing", 5, [0.1] * 3, [0.5, 0.3 + 1e-9, 0], velocity=[-1, 0, 0], shapes=shape)
+    mechanism = dm.Mechanism([body], forces=PointContact("passing", stiffness=2e4), ground=shape, gravity=NONE)
+    assert dm.integrate(mechanism.problem(t_end=1), h=1e-3).v[-1, :3] == pytest.approx([-1, 0, 0], abs=1e-12)
+
+
 def dropped(**options):
     ball = dm.Body("ball", 1, [1e-3] * 3, [0, 0, 0.05 + 1e-5], velocity=[0, 0, -1], shapes=Sphere(0.05))
     contact = HertzContact("ball", name="floor", **STEEL, **options)
@@ -210,6 +230,23 @@ def test_a_run_cannot_be_resumed_on_another_floor():
 def test_bad_contacts_are_refused(contact, message):
     with pytest.raises(dm.ModelError, match=message):
         dm.Mechanism([dm.Body("ball", 1, shapes=Sphere(1))], forces=contact())
+
+
+@pytest.mark.parametrize(
+    ("law", "message"),
+    [
+        ({"friction": lambda t, mu: mu - 0.4}, "'floor' is unusable.*friction must not be negative"),
+        ({"threshold": lambda t: t}, "At t = 0.*threshold must be positive"),
+        ({"friction": 0.4, "static_friction": lambda t, mu: mu}, "static_friction, 0.3, must be at least"),
+        ({"damping": lambda t: [t, t]}, "damping of the contact 'floor' must be one number"),
+        ({"friction": lambda t, nu: nu}, "Unknown argument 'nu'[^_]*$"),
+    ],
+)
+def test_coefficients_that_are_functions_are_checked_too(law, message):
+    contact = PointContact("bead", points=[0, 0, 0], stiffness=1, name="floor", **law)
+    with pytest.raises(dm.ModelError, match=message):
+        mechanism = dm.Mechanism([dm.Body("bead", 1)], forces=contact, ground=Plane(), parameters={"mu": 0.5})
+        mechanism.problem(t_end=1).replace(parameters={"mu": 0.3})
 
 
 def test_an_equilibrium_is_found_from_above_and_on_a_slope():

@@ -154,6 +154,8 @@ class Model(Reusable, Memo):
     latches: Sequence[Piece] = ()
     #: Like latches, but played once, on a problem's initial q, v and t. A latch sees no velocity.
     primers: Sequence[Piece] = ()
+    #: Each is given a problem's parameters, as a column, and its t0, and raises a ModelError if they will not do.
+    checks: Sequence[Callable[[Array, float], None]] = ()
     #: Whether registers switch the forces between steps, so that no solver may integrate past a step's end.
     switched: bool = False
     #: The model's own events, which come before a problem's.

@@ -80,6 +80,8 @@ class Problem(Portable):
             "controller": controller,
         }
         system = system._with(parameters)
+        for check in system._model.checks:
+            check(system._shared[: system._model.shared], t0)
         triggers(events, system)  # traces them, so that a fault shows here
         if controller:
             controller._require_suited(system._model)

@@ -9,11 +9,15 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
+import casadi as ca
 import numpy as np
 
 from .._checks import Array, Indices
+from .._compile.symbol import symbols
+from .._compile.trace import capital, trace
+from .._errors import ModelError
 from .._model.model import Model, Piece, Report
-from .._model.terms import Function
+from .._model.terms import Function, parameter_symbols
 from . import rotations
 from .contacts import Contact, Solid
 from .forces import sample
@@ -36,12 +40,34 @@ def _as_element(role: Callable[[Touch], Any], kind: str, signals: tuple[tuple[st
     return function
 
 
+def _check_of(name: str, contact: Contact, shared: Mapping[str, Array]) -> Callable[[Array, float], None]:
+    """Holds the coefficients that are functions to the rules for those that are numbers."""
+    t, (column, named) = ca.SX.sym("t"), parameter_symbols(shared)
+    functions = {}
+    for key, signal in contact._coefficients.items():
+        if callable(signal):
+            label = f"the {key} of the contact {name!r}"
+            value, _ = trace(sample, label, signal, {**named, "t": symbols(t, ())})
+            if value.numel() != 1:
+                raise ModelError(f"{capital(label)} must be one number, but its function returns {value.numel()}.")
+            functions[key] = ca.Function("coefficient", [column, t], [value])
+
+    def check(parameters: Array, time: float) -> None:
+        try:
+            contact._checked(contact._coefficients | {key: float(f(parameters, time)) for key, f in functions.items()})
+        except ModelError as error:
+            raise ModelError(f"At t = {time:g}, the contact {name!r} is unusable. {error}") from None
+
+    return check
+
+
 def with_contacts(model: Model, parts: Parts, form: Form, shared: Mapping[str, Array]) -> Model:
     contacts = {name: x for name, k in parts.element_names.items() if isinstance(x := parts.elements[k], Contact)}
     if not contacts:
         return model
     roles: dict[str, list[Use]] = {role: [] for role in ("force", "report", "potential", "primer", "latch")}
     owners: list[str] = []
+    checks = [_check_of(name, contact, shared) for name, contact in contacts.items()]
     registers, function_for = model.registers, cache(_as_element)  # pairs that share a function compile once
     for name, contact in contacts.items():
         bodies, _ = parts.numbers(contact.bodies, (), f"the contact {name!r}")
@@ -80,6 +106,7 @@ def with_contacts(model: Model, parts: Parts, form: Form, shared: Mapping[str, A
     reports = [Report(piece, REPORTED * pairs[:, None] + np.arange(REPORTED)) for piece, pairs in pieces("report")]
     return replace(
         model,
+        checks=[*model.checks, *checks],
         primers=[piece for piece, _ in pieces("primer")],
         reports={**model.reports, ("contacts", "state"): reports},
         notes={**model.notes, "contacts": dict(Counter(owners))},

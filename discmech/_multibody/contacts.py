@@ -48,6 +48,7 @@ class Pair:
 class Contact(ABC):
     joints: tuple[str, ...] = ()
     _law: Law
+    _coefficients: dict[str, Signal]
 
     def __init__(self, first: str, second: str, name: str | None) -> None:
         self._kind = kind = type(self).__name__
@@ -59,13 +60,19 @@ class Contact(ABC):
         if first == second:
             raise ModelError(f"A {kind} needs two bodies, but both are {first!r}.")
 
-    def _checked(self, name: str, value: Signal, *, positive: bool = False) -> Signal:
-        if callable(value):
-            return value
-        number = (_checks.positive if positive else _checks.number)(f"A {self._kind}'s {name}", value)
-        if number < 0:
-            raise ModelError(f"A {self._kind}'s {name} must not be negative, but it is {number}.")
-        return number
+    def _checked(self, coefficients: Mapping[str, Signal]) -> dict[str, Signal]:
+        """Functions pass here. Their values are checked when a problem gives them a time and parameters."""
+        numbers = {}
+        for name, value in coefficients.items():
+            if not callable(value):
+                check = _checks.positive if name.endswith(("stiffness", "threshold")) else _checks.number
+                numbers[name] = check(f"A {self._kind}'s {name}", value)
+                if numbers[name] < 0:
+                    raise ModelError(f"A {self._kind}'s {name} must not be negative, but it is {numbers[name]}.")
+        moving, static = numbers.get("friction", 0), numbers.get("static_friction", np.inf)
+        if static < moving:
+            raise ModelError(f"A {self._kind}'s static_friction, {static}, must be at least its friction, {moving}.")
+        return {**coefficients, **numbers}
 
     def _shapes(self, side: int, solid: Solid, kinds: Sequence[str], otherwise: str = "") -> list[Shape]:
         found = [shape for shape in solid.shapes if shape.kind in kinds]
@@ -118,12 +125,7 @@ class PointContact(Contact):
             "tangential_damping": damping if tangential_damping is None else tangential_damping,
             "threshold": threshold,
         }
-        self._coefficients = {
-            key: self._checked(key, x, positive=key.endswith(("stiffness", "threshold"))) for key, x in given.items()
-        }
-        moving, static = self._coefficients["friction"], self._coefficients["static_friction"]
-        if isinstance(moving, float) and isinstance(static, float) and static < moving:
-            raise ModelError(f"A PointContact's static_friction, {static}, must be at least its friction, {moving}.")
+        self._coefficients = self._checked(given)
         self._points = None if points is None else np.atleast_2d(_checks.array("A PointContact's points", points))
         if self._points is not None and (self._points.shape[1:] != (3,) or not len(self._points)):
             raise ModelError(f"A PointContact's points must be rows of three numbers, not shape {self._points.shape}.")
@@ -176,12 +178,9 @@ class HertzContact(Contact):
         compliances = ((1 - nu**2) / E) ** _RULES[rule]
         shares = compliances / compliances.sum()
         self._modulus = float(compliances.sum() ** (-1 / _RULES[rule]))
-        self._coefficients = {
-            "share": shares[0],
-            "dissipation": shares @ c,
-            "friction": self._checked("friction", friction),
-            "threshold": self._checked("threshold", threshold, positive=True),
-        }
+        self._coefficients = self._checked(
+            {"share": shares[0], "dissipation": shares @ c, "friction": friction, "threshold": threshold}
+        )
 
     def _pairs(self, first: Solid, second: Solid) -> list[Pair]:
         pairs, spheres = [], self._shapes(0, first, ["sphere"])

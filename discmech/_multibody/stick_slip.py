@@ -55,7 +55,9 @@ def _where(touch: Touch) -> Any:
 
 
 def _surface(touch: Touch, x: Any, last: Any) -> tuple[Any, Any]:
-    gap, normal = NEAREST[touch.kind]((x - touch.origin) @ touch.axes, touch.size, last @ touch.axes)
+    centre = (touch.first.position - touch.second.position) @ touch.second.rotation
+    x, centre = ((y - touch.origin) @ touch.axes for y in (x, centre))
+    gap, normal = NEAREST[touch.kind](x, touch.size, last @ touch.axes, centre)
     return gap, touch.axes @ normal
 
 
