@@ -67,9 +67,11 @@ def positive(name: str, value: Any) -> float:
     return result
 
 
-def count(name: str, value: Any) -> int:
+def count(name: str, value: Any, *, most: int | None = None) -> int:
     """A whole number, one or more."""
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if not whole or isinstance(value, bool) or value < 1:
         raise ModelError(f"{name} must be a positive whole number, but it is {value!r}.")
+    if most is not None and value > most:
+        raise ModelError(f"{name} must be at most {most:,}, but it is {value}.")
     return int(value)

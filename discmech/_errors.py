@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,9 @@ class ModelError(ValueError):
     """Bad input: a model, initial data, an argument or a file."""
 
     __module__ = "discmech"
+
+    def __str__(self) -> str:
+        return _one_line(super().__str__())
 
 
 class StepError(RuntimeError):
@@ -25,6 +29,9 @@ class StepError(RuntimeError):
         super().__init__(message)
         self.time = time
         self.trajectory = trajectory
+
+    def __str__(self) -> str:
+        return _one_line(super().__str__())
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ModelError:
@@ -42,3 +49,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> ModelError:
 def printable(text: object) -> str:
     """A user's text with its control characters spelt out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def _one_line(message: str) -> str:
+    """A message that a terminal only shows, whatever names it quotes. The rows of a quoted array are joined."""
+    return printable(re.sub(r"\n+ +", " ", message))

@@ -8,9 +8,11 @@ import numpy as np
 
 from .. import _checks, forces, joints
 from .._checks import Array
+from .._errors import ModelError
 from .._model.problem import Problem
 from .._multibody.body import Body
 from .._multibody.mechanism import Mechanism
+from . import MOST_BODIES
 
 _Z = (0, 0, 1)
 
@@ -28,7 +30,7 @@ def double_four_bar(n: int = 2) -> Problem:
     This is problem A02 of the multibody benchmarks in MBSbenchmarksInOpenSim. The upright rods are `crank0`
     and so on, on the hinges `pivot0` and so on, and `coupler0` joins the first two.
     """
-    n = _checks.count("n", n)
+    n = _checks.count("n", n, most=MOST_BODIES // 2)
     turning: dict[str, Any] = {"velocity": [0.5, 0, 0], "angular_velocity": [0, 0, -1]}
     bodies = [_rod(f"crank{k}", [k, 0, 0], [k, 1, 0], **turning) for k in range(n + 1)]
     bodies += [_rod(f"coupler{k}", [k, 1, 0], [k + 1, 1, 0], velocity=[1, 0, 0]) for k in range(n)]
@@ -45,10 +47,12 @@ def bricard(width: float = 0.1) -> Problem:
     This is problem A04 of the same benchmarks. The rods `rod0` to `rod4` have a square section of that
     `width`, and `rod1` runs from `joint1` to `joint2`.
     """
+    if (width := _checks.number("width", width)) < 0:
+        raise ModelError(f"width must not be negative, but it is {width}.")
     points = [[0, 0, 0], [1, 0, 0], [1, -1, 0], [1, -1, 1], [0, -1, 1], [0, 0, 1]]
     names = ["ground", *(f"rod{k}" for k in range(5)), "ground"]
     return Mechanism(
-        [_rod(names[k + 1], points[k], points[k + 1], _checks.number("width", width)) for k in range(5)],
+        [_rod(names[k + 1], points[k], points[k + 1], width) for k in range(5)],
         [
             joints.Revolute(names[k], names[k + 1], at=points[k], axis=np.eye(3)[(k + 1) % 3], name=f"joint{k}")
             for k in range(6)

@@ -49,7 +49,7 @@ def fermi_pasta_ulam(n: int = 3, omega: float = 50.0) -> Problem:
 
     The stiff springs ring at the frequency `omega`, a parameter. The first starts with the energy 1.
     """
-    n, omega = _checks.count("n", n), _checks.positive("omega", omega)
+    n, omega = _checks.count("n", n, most=10**6), _checks.positive("omega", omega)
     masses = np.arange(2 * n)
     terms = [
         Term(lambda q, v: v[0, 0] ** 2 / 2, masses[:, None], name="masses"),

@@ -12,6 +12,7 @@ from .._model.problem import Problem
 from .._multibody import rotations
 from .._multibody.body import Body
 from .._multibody.mechanism import Mechanism
+from . import MOST_BODIES
 
 _FLOOR = shapes.Plane(friction=0.5)
 
@@ -51,7 +52,7 @@ def cube_stack(n: int = 10, *, lowest: float = 0.5, spacing: float = 1.0) -> Pro
         raise ModelError(
             f"The cubes overlap unless lowest ≥ 0.5 and spacing ≥ 1, but those are {lowest} and {spacing}."
         )
-    cubes = [_cube(f"cube{k}", lowest + k * spacing) for k in range(_checks.count("n", n))]
+    cubes = [_cube(f"cube{k}", lowest + k * spacing) for k in range(_checks.count("n", n, most=MOST_BODIES))]
     return Mechanism(cubes, ground=[_FLOOR]).problem(t_end=10.0)
 
 
@@ -63,7 +64,7 @@ def ragdolls(n: int = 1) -> Problem:
     """
     bodies: list[Body] = []
     hinges: list[joints.Revolute] = []
-    for k in range(_checks.count("n", n)):
+    for k in range(_checks.count("n", n, most=MOST_BODIES // 8)):
         column, level = divmod(k, 30)
         # Each lies nearly level, turned a little from the one below.
         R = rotations.matrix(rotations.from_rotation_vector([0.2, 1.35, 0]))
@@ -111,8 +112,8 @@ def falling_chains(n: int = 20) -> Problem:
 
     The first has the bodies `link0.0` to `link0.4`, and each but the first is on the joint of the same name.
     """
-    bodies, hinges, row = [], [], int(np.ceil(np.sqrt(_checks.count("n", n))))
-    for k in range(n):
+    bodies, hinges, row = [], [], int(np.ceil(np.sqrt(_checks.count("n", n, most=MOST_BODIES // 5))))
+    for k in range(int(n)):
         points = np.array([3.0 * (k % row), 1.0 * (k // row), 2.0]) + np.outer(np.arange(6), [0.48, 0, 0.14])
         names = [f"link{k}.{j}" for j in range(5)]
         bodies += [_capsule(names[j], 1.0, 0.08, points[j], points[j + 1]) for j in range(5)]

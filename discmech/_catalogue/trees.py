@@ -13,6 +13,7 @@ from .._multibody import rotations
 from .._multibody.body import Body
 from .._multibody.joints import Joint
 from .._multibody.mechanism import Mechanism
+from . import MOST_BODIES
 
 _JOINTS: dict[str, Any] = {
     "spherical": joints.Spherical,
@@ -33,7 +34,7 @@ def chain(n: int = 10, joint: str = "spherical") -> Problem:
 
     `joint` is "spherical", "revolute" or "universal". The parts are `link0`, `joint0` and so on.
     """
-    links = range(_checks.count("n", n))
+    links = range(_checks.count("n", n, most=MOST_BODIES))
     return Mechanism(
         [Body(f"link{k}", 1.0, [0.02, 0.1, 0.1], [k + 0.5, 0, 0]) for k in links],
         [_joint(joint, f"link{k - 1}" if k else "ground", k, [k, 0, 0]) for k in links],
@@ -48,7 +49,7 @@ def tree(n: int = 15, joint: str = "spherical") -> Problem:
     bodies: list[Body] = []
     hinges: list[Joint] = []
     tips: list[Any] = []
-    for k in range(_checks.count("n", n)):
+    for k in range(_checks.count("n", n, most=MOST_BODIES)):
         parent, depth = (k - 1) // 2, (k + 1).bit_length() - 1
         if k:
             bend = rotations.from_rotation_vector(0.7 * (-1) ** k * np.eye(3)[1 + depth % 2])

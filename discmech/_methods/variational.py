@@ -33,6 +33,7 @@ from .predictor import continuation
 from .rules import General, Quadrature, Rule, Traced, trace_rule
 from .scheme import Scheme
 
+_MOST_STAGES = 30
 SYMMETRIC_VARIATIONAL = ("symplectic", "symmetric", "reversible", "momentum", "energy_bounded", "constraints")
 
 
@@ -67,6 +68,8 @@ class Variational(Method):
         self._rule = rule
         self._nodes = [0.0, *_checks.array("nodes", nodes).ravel().tolist(), 1.0]
         self._staged = len(self._nodes) > 2
+        if len(self._nodes) - 2 > _MOST_STAGES:
+            raise ModelError(f"A rule may have at most {_MOST_STAGES} nodes, but it has {len(self._nodes) - 2:,}.")
         if not (np.diff(self._nodes) > 0).all():
             raise ModelError(f"nodes must rise strictly between 0 and 1, leaving both out, but they are {nodes}.")
 

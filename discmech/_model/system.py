@@ -19,6 +19,8 @@ from .model import Model, Piece, jacobian, mass_matrix
 from .state import State
 from .terms import Functions
 
+_MOST_IN_BLOCK, _MOST_COORDINATES = 10**5, 10**8
+
 
 class System(Portable):
     """A mechanical system: d/dt ∂L/∂v - ∂L/∂q = F - Gᵀλ and g(q) = 0, where G = ∂g/∂q.
@@ -44,7 +46,8 @@ class System(Portable):
         sizes = dim if isinstance(dim, tuple | list) else (dim,)
         if len(sizes) not in (1, 2):
             raise ModelError(f"dim must be a number of coordinates or (blocks, size), but it is {dim!r}.")
-        shape = tuple(_checks.count("dim", size) for size in sizes)
+        width = _checks.count("dim", sizes[-1], most=_MOST_IN_BLOCK)
+        shape = (*(_checks.count("dim", blocks, most=_MOST_COORDINATES // width) for blocks in sizes[:-1]), width)
         if not isinstance(symmetries or {}, Mapping) or not all(isinstance(k, str) for k in symmetries or {}):
             raise ModelError("symmetries must be a dict of names and generators, such as {'Lz': lambda q: ...}.")
         values = terms.checked_parameters(parameters)

@@ -21,7 +21,7 @@ from PIL import Image
 
 from .. import _checks
 from .._checks import Array
-from .._errors import ModelError
+from .._errors import ModelError, printable
 from .._multibody import rotations
 from .._multibody.meshes import body_meshes, floor_tiles
 from .files import replacing
@@ -43,7 +43,7 @@ class Animation:
         return f'<img src="data:image/gif;base64,{base64.b64encode(self.gif).decode()}">'
 
     def __repr__(self) -> str:
-        return f"<Animation in {self.path}>" if self.path else "<Animation>"
+        return f"<Animation in {printable(self.path)}>" if self.path else "<Animation>"
 
 
 def animate(

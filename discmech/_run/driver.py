@@ -21,12 +21,13 @@ from .._methods.method import Method
 from .._model.problem import Problem
 from .._model.system import System
 from .._model.terms import Function
+from .grid import Grid
 from .motion import Motion
 from .observers import Observer
 from .passage import Chatter, Halt
 from .progress import progress_bar
 from .starting import begin, go_on
-from .store import Store
+from .store import Store, require_room
 from .trajectory import Stats, Trajectory
 
 #: Compiled code ignores Ctrl-C, so it returns to Python about this often.
@@ -67,6 +68,9 @@ def integrate(
     h, every = step_size(h), min(_checks.count("save_every", save_every), 2**60)
     t_end = problem.t_end if t_end is None else _checks.number("t_end", t_end)
     if resume is None:
+        # The times, the two diagnostics and the states are known to be saved before anything compiles.
+        steps = abs(Grid(problem.t0, h).reach(t_end)[0])
+        require_room(1 + steps // every, 3 + 3 * problem.q0.size * bool(save_states))
         motion, origin = begin(problem, chosen, h, t_end, q1, states=bool(save_states))
     elif q1 is None:
         motion, origin = go_on(problem, chosen, h, t_end, resume, states=bool(save_states))

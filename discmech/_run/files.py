@@ -6,7 +6,7 @@ import csv
 import json
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from .checkpoint import Checkpoint
 from .grid import Grid
 from .occurrences import EVENTS
 from .outputs import Key
+from .text import for_csv
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 FORMAT = 1
@@ -125,11 +126,12 @@ def _contents(archive: Any) -> Contents:
     )
 
 
-def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Array]) -> None:
-    rows = len(next(iter(columns.values())))
+def write_csv(path: str | os.PathLike[str], columns: Sequence[tuple[str, Array]]) -> None:
+    """Two columns may have the same heading, as the names that a user chose can make them."""
+    rows = len(columns[0][1])
     chunk = max(1, 2**16 // len(columns))
     with replacing(path, "x", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(columns)
+        writer.writerow(for_csv(heading) for heading, _ in columns)
         for first in range(0, rows, chunk):
-            writer.writerows(np.column_stack([x[first : first + chunk] for x in columns.values()]).tolist())
+            writer.writerows(np.column_stack([x[first : first + chunk] for _, x in columns]).tolist())

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from .._errors import printable
+
 #: Seconds before a bar that nobody asked for appears.
 _PATIENCE = 1.0
 
@@ -50,11 +52,11 @@ def progress_bar(label: str, total: int, wanted: bool | None) -> Iterator[Callab
             return
         if bar is None:
             from rich.console import Console
-            from rich.markup import escape
-            from rich.progress import Progress
+            from rich.progress import Progress, TextColumn
 
-            bar = Progress(console=Console(stderr=True), transient=not wanted, redirect_stdout=False)
-            bar.add_task(escape(label), total=total)
+            columns = TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:]
+            bar = Progress(*columns, console=Console(stderr=True), transient=not wanted, redirect_stdout=False)
+            bar.add_task(printable(label), total=total)
             bar.start()
         bar.update(bar.task_ids[0], completed=done)
 

@@ -31,6 +31,19 @@ def available_memory() -> float:
     return min(limits)
 
 
+def _no_room(rows: int, size: int) -> ModelError:
+    return ModelError(
+        f"Saving {rows:,} times would take at least {size / 1e9:,.1f} GB, more than the memory that is free. "
+        "Raise save_every, or pass save_states=False to keep only the diagnostics."
+    )
+
+
+def require_room(rows: int, width: int) -> None:
+    """Refuse a table of that many numbers, if it would not fit in the free memory."""
+    if (size := 8 * rows * width) > 2**26 and size > available_memory():
+        raise _no_room(rows, size)
+
+
 class Store:
     """Room for `rows` saved times, of which the first `filled` are in use."""
 
@@ -39,16 +52,12 @@ class Store:
         shapes = {key: shape for key, (_, shape) in outputs.places.items() if states or key not in _STATES}
         shapes |= {("observed", name): observer.shape for name, observer in observers.items()}
         shapes["", "t"] = ()
-        size = 8 * rows * sum(math.prod(shape) for shape in shapes.values())
+        width = sum(math.prod(shape) for shape in shapes.values())
+        require_room(rows, width)
         try:
-            if size > 2**26 and size > available_memory():
-                raise MemoryError
             self._arrays = {key: np.empty((rows, *shape)) for key, shape in shapes.items()}
         except MemoryError:
-            raise ModelError(
-                f"Saving {rows:,} times would take {size / 1e9:,.1f} GB, more than the memory that is free. "
-                "Raise save_every, or pass save_states=False to keep only the diagnostics."
-            ) from None
+            raise _no_room(rows, 8 * rows * width) from None
         self.filled = 0
 
     def append(self, t: Array, table: Array) -> None:

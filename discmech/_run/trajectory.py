@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import Array
-from .._errors import unknown
+from .._errors import ModelError, unknown
 from . import files
 from .checkpoint import Checkpoint
 from .occurrences import occurrences
@@ -150,7 +150,8 @@ class Trajectory:
             name: series for name, series in choices.items() if name != "t" and all(x.size for x in series.values())
         }
         if quantity not in choices:
-            raise unknown("quantity", quantity, choices)
+            hint = " This run has no states, because it was made with save_states=False." * (self.q is None)
+            raise ModelError(f"{unknown('quantity', quantity, choices)}{hint}")
         curves = {label: curve for name, x in choices[quantity].items() for label, curve in _columns(name, x).items()}
         return plot_series(self.t, curves, quantity, self.method, ax, style)
 
@@ -160,9 +161,9 @@ class Trajectory:
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a table with a header and a row for each saved time. Numbers read back exactly."""
-        columns = {"t": self.t}
-        for (group, name), array in self._series().items():
-            columns |= _columns(f"{group}.{name}" if group else name, array)
+        columns: list[tuple[str, Array]] = []
+        for (group, name), array in ({("", "t"): self.t} | self._series()).items():
+            columns += _columns(f"{group}.{name}" if group else name, array).items()
         files.write_csv(path, columns)
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from .._methods import registry
 from .._methods.method import PROPERTIES, Method
 from .._model.problem import Problem
 from .examination import Examination, Finding
-from .inputs import ending
+from .inputs import ending, require_resolved
 from .tables import Cell, Number, Table, Tabulated
 from .workers import Job, results
 
@@ -56,6 +56,7 @@ def audit(
     An `executor`, as for `ensemble`, takes the two slow checks beside the others.
     """
     chosen, h, t_end = registry.get(method), _checks.positive("h", h), ending(problem, t_end)
+    require_resolved(problem, h, t_end)
     quick = [name for name in PROPERTIES if name not in _SLOW]
     shares = [PROPERTIES] if executor is None else [*([name] for name in _SLOW), quick]
     found = results([Job(_examine, problem, chosen, h, t_end, names) for names in shares], executor, "checks")

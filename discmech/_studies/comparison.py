@@ -18,7 +18,7 @@ from .._multibody.collision.solids import solids_of
 from .._run.driver import integrate
 from .._run.trajectory import Trajectory
 from .conservation import Conservation, momenta, telling_states
-from .inputs import Methods, chosen, ending
+from .inputs import Methods, chosen, ending, require_resolved
 from .tables import Cell, Number, Table, Tabulated
 from .workers import Job, attempt, results
 
@@ -84,7 +84,8 @@ class Comparison(Tabulated):
         """
         from matplotlib.axes import Axes
 
-        from .._run.plotting import method_style, new_axes, plain, save_figure
+        from .._run.plotting import method_styles, new_axes, plain, save_figure
+        from .plots import legend_above
 
         if quantity is not None and quantity not in self._quantities:
             raise unknown("quantity", quantity, self._quantities)
@@ -93,20 +94,24 @@ class Comparison(Tabulated):
         axes = new_axes(len(quantities)) if ax is None else [ax] if isinstance(ax, Axes) else list(ax)
         if len(axes) != len(quantities):
             raise ModelError(f"There are {len(axes)} axes for the quantities {', '.join(quantities)}.")
+        styles = method_styles(self.runs)
         for panel, shown in zip(axes, quantities, strict=True):
             for k, (name, run) in enumerate(self.runs.items()):
                 width = 1 + 1.5 / 3**k  # so that a curve still shows under an equal one
                 starts = np.arange(1, len(run.t), math.ceil(len(run.t) / _DRAWN_POINTS))
                 peaks = np.maximum.reduceat(self.errors[name][shown], starts)
-                colour = method_style(name)["color"]
+                colour = styles[name]["color"]
                 panel.plot(run.t[starts[peaks > 0]], peaks[peaks > 0], color=colour, linewidth=width, label=plain(name))
             if any(errors[shown].any() for errors in self.errors.values()):
                 panel.set_yscale("log")
+                low, high = panel.get_ylim()
+                if high < 100 * low:  # or a scatter of round-off would fill the axes
+                    panel.set_ylim(math.sqrt(low * high) / 10, math.sqrt(low * high) * 10, auto=None)
             panel.set_ylabel(_LABELS[shown])
             panel.grid(True, color="#e6e6e6")
         axes[-1].set_xlabel("t")
         if self.runs:
-            axes[0].legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(4, len(self.runs)))
+            legend_above(axes[0])
         save_figure(axes[0], path)
         return axes[0] if single else axes
 
@@ -125,6 +130,7 @@ def compare(
     An `executor`, as for `ensemble`, shares out the runs.
     """
     t_end, h, named = ending(problem, t_end), _checks.positive("h", h), chosen(methods)
+    require_resolved(problem, h, t_end)
     span = t_end - problem.t0
     every = (
         math.ceil(min(abs(span) / h / _SAVED_TIMES, 2**60))

@@ -9,6 +9,7 @@ from .._errors import ModelError
 from .._methods import registry
 from .._methods.method import PROPERTIES, Method
 from .._model.problem import Problem
+from .._run.grid import Grid
 from .tables import Number, Table
 
 Methods = str | Method | Sequence[str | Method]
@@ -32,6 +33,11 @@ def ending(problem: Problem, t_end: float | None) -> float:
     if t_end == problem.t0:
         raise ModelError("A study needs a span of time, but t_end is t0.")
     return t_end
+
+
+def require_resolved(problem: Problem, h: float, t_end: float) -> None:
+    """Refuse a step that is too small for the study's times, before any run."""
+    Grid(problem.t0, h).reach(t_end)
 
 
 def method_table() -> Table:

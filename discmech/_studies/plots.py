@@ -1,4 +1,4 @@
-"""The log-log plots of the studies."""
+"""The log-log plots of the studies, and their legends."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from .._checks import Array
-from .._run.plotting import method_style, new_axes, plain
+from .._run.plotting import method_styles, new_axes, plain
 
 
 def error_curves(ax: Axes | None, curves: Mapping[str, tuple[Array, Array]], x_label: str, y_label: str) -> Axes:
     """One curve of errors for each method. Errors of zero and failed runs leave gaps."""
     own = ax is None
     ax = ax or new_axes()[0]
+    styles = method_styles(curves)
     for k, (name, (x, errors)) in enumerate(curves.items()):
-        style = method_style(name) | {"markersize": 4 + 3 / 3**k}  # so that it shows under an equal curve
+        style = styles[name] | {"markersize": 4 + 3 / 3**k}  # so that it shows under an equal curve
         ax.plot(x, np.where(errors > 0, errors, np.nan), label=plain(name), **style)
     if any((errors > 0).any() for _, errors in curves.values()):
         ax.set(xscale="log", yscale="log")
@@ -27,8 +28,27 @@ def error_curves(ax: Axes | None, curves: Mapping[str, tuple[Array, Array]], x_l
             ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set(xlabel=x_label, ylabel=y_label)
     ax.grid(True, color="#e6e6e6")
-    ax.legend(frameon=False, loc="center left" if own else "best", bbox_to_anchor=(1, 0.5) if own else None)
+    if own:
+        ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    else:
+        legend_above(ax)
     return ax
+
+
+def legend_above(ax: Axes) -> None:
+    """In as many columns as fit, since a legend that is wider than its axes makes a layout shrink them."""
+    for columns in (4, 3, 2, 1):
+        legend = ax.legend(
+            frameon=False,
+            loc="lower center",
+            bbox_to_anchor=(0.5, 1),
+            ncols=columns,
+            fontsize="small",
+            columnspacing=1,
+            handlelength=1.5,
+        )
+        if legend.get_window_extent().width <= ax.get_window_extent().width:
+            return
 
 
 def slope_guide(ax: Axes, x: Array, y: float, slope: int) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from .._checks import Array
 from .._errors import ModelError, unknown
 from .._model.problem import Problem
-from .inputs import Methods, chosen, ending
+from .inputs import Methods, chosen, ending, require_resolved
 from .reference import QUANTITIES, Given, Reference, Sampling, step_sizes
 from .workers import Job, attempt, capacity, results
 
@@ -40,6 +40,7 @@ class Sweep:
             raise ModelError(
                 f"The step {steps.max():g} is longer than the whole span, {abs(self.t_end - problem.t0):g}."
             )
+        require_resolved(problem, steps.min(), self.t_end)
         sampling = Sampling.shared_by(problem, self.t_end, steps, given)
         self.reference = Reference(sampling, given, steps.max())
 

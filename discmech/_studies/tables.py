@@ -13,10 +13,7 @@ from dataclasses import dataclass
 
 from .._errors import printable
 from .._run.files import replacing
-
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX |= {c: "\\" + c for c in "&%$#_{}"}
+from .._run.text import for_csv, for_latex
 
 
 @dataclass(frozen=True)
@@ -35,16 +32,17 @@ Cell = str | Number
 
 
 def _latex(cell: Cell) -> str:
-    if isinstance(cell, Number) and (parts := re.fullmatch(r"(-?[\d.]+)e([-+]\d+)", str(cell))):
-        return rf"${parts[1]} \times 10^{{{int(parts[2])}}}$"
-    return "".join(_LATEX.get(c, c) for c in printable(cell))
+    if isinstance(cell, Number) and (parts := re.fullmatch(r"(-?[\d.]+)(?:e([-+]\d+))?", str(cell))):
+        if power := int(parts[2] or 0):
+            return rf"${parts[1]} \times 10^{{{power}}}$"
+        return f"${0 if parts[2] and not cell.value else parts[1]}$"
+    return for_latex(str(cell))
 
 
 def _csv(cell: Cell) -> object:
     if isinstance(cell, Number):
         return "" if math.isnan(cell.value) else float(cell.value)
-    # A spreadsheet would run such a text as a formula.
-    return "'" * cell.lstrip().startswith(tuple("=+-@")) + printable(cell)
+    return cell if cell == "-" else for_csv(cell)
 
 
 @dataclass(frozen=True)

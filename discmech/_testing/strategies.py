@@ -22,6 +22,7 @@ from .._multibody.body import Body
 from .._multibody.joints import Joint
 from .._multibody.mechanism import Mechanism
 
+_MOST_PARTS = 100
 _POTENTIALS: dict[str, Any] = {
     "spring": lambda r: (r - 1) ** 2 / 2,
     "quartic": lambda r: (r * r - 1) ** 2 / 8,
@@ -95,7 +96,7 @@ def systems(draw: st.DrawFn, *, max_particles: int = 4, max_constraints: int = 2
     Each is conservative and reversible, and has the momenta "linear" and "angular". With `varying_mass`, the
     mass matrix of some depends on the position.
     """
-    if _checks.count("max_particles", max_particles) < 3:
+    if _checks.count("max_particles", max_particles, most=_MOST_PARTS) < 3:
         raise ModelError("max_particles must be at least 3.")
     n, potential = draw(st.integers(3, max_particles)), draw(st.sampled_from(list(_POTENTIALS)))
     rods = sorted(draw(st.sets(st.sampled_from(list(combinations(range(n), 2))), max_size=max_constraints)))
@@ -119,7 +120,11 @@ def mechanisms(
     A `floating` one has no gravity, and so keeps both momenta. Otherwise it hangs from a ball joint. By default
     both kinds are drawn. `joint_kinds` are the names of classes in `dm.joints`, in lower case.
     """
-    if _checks.count("max_bodies", max_bodies) < 2 or not joint_kinds or not set(joint_kinds) <= set(_JOINTS):
+    if (
+        _checks.count("max_bodies", max_bodies, most=_MOST_PARTS) < 2
+        or not joint_kinds
+        or not set(joint_kinds) <= set(_JOINTS)
+    ):
         raise ModelError(f"max_bodies must be at least 2, and joint_kinds some of {', '.join(_JOINTS)}.")
     n, free = draw(st.integers(2, max_bodies)), draw(st.booleans()) if floating is None else floating
     centres = _home(3 * n).reshape(n, 3)
