@@ -58,6 +58,17 @@ def test_legends_leave_room_for_the_panels_of_a_small_figure():
         assert not ax.get_legend().get_window_extent().overlaps(ax.get_window_extent())
 
 
+def test_the_guide_of_a_method_that_declares_no_order():
+    rectangle = dm.methods.Variational(lambda L, q0, q1, h: h * L(q1, (q1 - q0) / h))
+    study = dm.convergence(dm.models.henon_heiles(), rectangle, h=[0.04, 0.02, 0.01], t_end=1)
+    study.orders["variational"]["q"] = 0.99
+    ax = study.plot()
+    ax.figure.canvas.draw()
+    (label,) = ax.texts
+    assert label.get_text() == "$h^{1}$"
+    assert ax.get_window_extent().x0 < label.get_window_extent().x0
+
+
 def test_round_off_does_not_fill_a_panel():
     low, high = dm.compare(kepler(), "del", h=0.01, t_end=1).plot("momentum").get_ylim()
     assert high / low > 99

@@ -42,11 +42,8 @@ _STYLES = {
     "sequential-impulse": ("#DDAA33", "3"),
     "joint-rk4": ("#AA4499", "2"),
 }
-_SPARE_COLOURS = [
-    to_hex(colorsys.hsv_to_rgb(hue / 18, saturation, value))
-    for saturation, value in ((0.85, 0.85), (0.8, 0.55), (0.5, 0.85))
-    for hue in range(18)
-]
+_SPARE_COLOURS = ["#D55E00", "#009E73", "#CC79A7", "#000000", "#882255", "#E6C229", "#56B4E9", "#666633", "#332288"]
+_SPARE_COLOURS += ["#7FBF3F", "#9933CC", "#EE3355", "#0072B2", "#BBBBBB", "#004D40"]
 #: Two colours look alike within this distance in RGB.
 _ALIKE = 0.3
 
@@ -59,11 +56,11 @@ def plain(text: str) -> str:
 
 
 def _distinct(colour: str, taken: Iterable[Any]) -> str:
-    """The colour, or if it looks like one that is taken, the spare one that is least like any."""
+    """The colour, or if it looks like one that is taken, the first spare one that does not, or else the least alike."""
     offered = [colour, *_SPARE_COLOURS]
     differences = to_rgba_array(offered)[:, None, :3] - to_rgba_array(list(taken))[:, :3]
     distances = np.linalg.norm(differences, axis=2).min(axis=1, initial=np.inf)
-    return colour if distances[0] > _ALIKE else offered[distances.argmax()]
+    return offered[int(np.minimum(distances, _ALIKE).argmax())]
 
 
 def method_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:

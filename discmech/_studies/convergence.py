@@ -92,8 +92,8 @@ class Convergence(Tabulated):
             order = self.orders[name][quantity]
             above = np.flatnonzero(errors > 10 * self._sweep.reference.floors[quantity])[-2:]
             if order >= 0.5 and len(above) == 2:
-                slope = self._sweep.methods[name].order or 0
-                slope = slope if abs(slope - order) < 1 else round(order)
+                slope = self._sweep.methods[name].order
+                slope = slope if slope and abs(slope - order) < 1 else round(order)
                 guide = errors[above[1]] / h[above[1]] ** slope, h[above[::-1]], errors[above[1]]
                 lowest[slope] = min(lowest.get(slope, guide), guide, key=lambda guide: guide[0])
         for slope, (_, h, error) in lowest.items():

@@ -55,6 +55,4 @@ def slope_guide(ax: Axes, x: Array, y: float, slope: int) -> None:
     """A dotted line of that slope over the two values in x, which starts at the height y."""
     heights = y * (x / x[0]) ** slope
     ax.plot(x, heights, color="#555555", linestyle=":", linewidth=1)
-    ax.annotate(
-        f"$h^{{{slope}}}$", (x[0], y), (-2, 0), textcoords="offset points", ha="right", va="center", color="#555555"
-    )
+    ax.annotate(f"$h^{{{slope}}}$", (x[1], heights[1]), (2, 0), textcoords="offset points", va="top", color="#555555")
