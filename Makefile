@@ -2,6 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# `make figures ONLY=biped` runs one script, and so does `make bench ONLY=contact`.
+ONLY ?= [a-z]*
+each = set -e; set -- $(1)/$(ONLY).py; k=0; began=$$(date +%s); for script; do \
+	k=$$((k + 1)); echo "== [$$k/$$\#, $$(($$(date +%s) - began)) s] $$script"; $(BIN)/python $$script; \
+	done; echo "== done in $$(($$(date +%s) - began)) s"
+
 .PHONY: test lint figures bench
 
 test: $(VENV)/.dev
@@ -13,10 +19,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 figures: $(VENV)/.installed
-	@set -e; for script in experiments/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script; done
+	@$(call each,experiments)
 
 bench: $(VENV)/.bench
-	@set -e; for script in benchmarks/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script; done
+	@$(call each,benchmarks)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -13,6 +13,7 @@ from ._errors import ModelError
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.int64]
+EPSILON = float(np.finfo(float).eps)
 
 
 def array(name: str, value: Any, shape: tuple[int, ...] | None = None, *, finite: bool = True) -> Array:

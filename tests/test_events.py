@@ -1,15 +1,11 @@
 """Events: where they are found, what they leave alone, and what survives a pause."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.special import ellipk
 
 import discmech as dm
-from discmech._model.terms import CONSTRAINTS, pieces
-from discmech._model.triggers import Trigger
 
 G = 9.81
 
@@ -273,22 +269,6 @@ def test_studies_honour_events_or_say_that_they_cannot():
         dm.audit(problem, h=0.01)
     with pytest.raises(dm.ModelError, match="cannot honour"):
         dm.convergence(problem.replace(events=dm.Event(times=0.1, stop=True)), "del", h=[0.02, 0.01])
-
-
-def test_a_model_can_bring_a_vector_of_guards():
-    """Three balls, of which two land together, and one handler that is told which have."""
-    system = dm.System((3, 1), [dm.Term(lambda q, v: v[0] @ v[0] / 2 - G * q[0, 0], [[0], [1], [2]])])
-    (heights,) = pieces([dm.Term(lambda q: q[0] - 0.1, [[0], [1], [2]])], CONSTRAINTS, (3, 1), {})
-    landed = []
-
-    def rebound(moment, guards):
-        landed.append(guards.tolist())
-        return replace(moment, v=moment.v * np.where(np.isin(range(3), guards), -0.5, 1)[:, None])
-
-    model = replace(system._model, triggers=[Trigger("floor", heights, -1, handler=rebound)])
-    run = dm.integrate(dm.Problem(dm.System._of(model, {}, np.zeros(0)), q0=[1.1, 1.11, 1.1], t_end=0.95), h=0.1)
-    assert landed == [[0, 2], [1]] * 2
-    assert np.allclose(run.events["floor"].t, np.outer(bounce_times(0.5, 2), [1, 1.01**0.5]).ravel(), rtol=1e-14)
 
 
 def test_an_interrupt_in_a_handler_leaves_a_run_that_can_go_on():

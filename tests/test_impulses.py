@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import pytest
+import robots
 from examples import assert_close, slopes, spread
 from joint_space import five_link_energy
 from test_joint_space import four_bar
@@ -269,3 +270,59 @@ def test_it_saves_resumes_and_ends_between_steps(tmp_path):
 def test_bad_input(message, make):
     with pytest.raises(dm.ModelError, match=message):
         make()
+
+
+@pytest.mark.parametrize("restitution", [1.0, 0.9])
+def test_a_tumbling_plank_gains_nothing_from_its_bounces(restitution):
+    size = np.array([1, 0.3, 0.05])
+    plank = dm.Body(
+        "plank", 1, (size @ size - size**2) / 12, [0, 0, 2], quaternion=[8, 3, 5, 1], shapes=[shapes.Box(size)]
+    )
+    problem = dm.Mechanism([plank], ground=[shapes.Plane(restitution=restitution)]).problem(t_end=300)
+    for h in (1 / 60, 0.005):
+        energy = dm.integrate(problem, METHOD, h=h, save_states=False).energy
+        assert energy.max() < (1 + 3 * h) * energy[0]
+
+
+@pytest.mark.parametrize(("offset", "deflected"), [(0.22, False), (0.19, True)])
+def test_a_fast_ball_is_deflected_only_if_it_would_hit(offset, deflected):
+    passing = ball("ball", 1, [-1.04, offset, 0], velocity=[10, 0, 0], restitution=1)
+    mechanism = dm.Mechanism([passing], ground=[shapes.Sphere(0.1)], gravity=[0, 0, 0])
+    assert dm.integrate(mechanism.problem(t_end=0.3), METHOD, h=1 / 60).v[-1, 1:].any() == deflected
+
+
+def test_a_cloud_that_falls_together_has_no_contacts():
+    cloud = [ball(f"{place}", 1, 0.03 * np.array(place), radius=0.01, friction=0.5) for place in np.ndindex(6, 6, 6)]
+    assert_close(dm.integrate(dm.Mechanism(cloud).problem(t_end=1), METHOD, h=1 / 60).v[-1, 2::7], -9.81, 1e-12)
+
+
+def test_only_the_same_scene_and_form_resume():
+    problem = dm.models.falling_chains(1)
+    run = dm.integrate(problem, SequentialImpulse(reduced=["link0.1", "link0.4"]), h=0.01, t_end=0.1)
+    with pytest.raises(dm.ModelError, match="another method"):
+        dm.integrate(problem, SequentialImpulse(reduced=["link0.2", "link0.3"]), h=0.01, resume=run)
+    run = dm.integrate(block().problem(t_end=0.1), METHOD, h=0.01)
+    with pytest.raises(dm.ModelError, match="other bodies or shapes"):
+        dm.integrate(block().replace(ground=shapes.Plane(friction=0.1)).problem(t_end=1), METHOD, h=0.01, resume=run)
+
+
+def test_a_limit_outranks_a_motor():
+    run = dm.integrate(arm(dm.constraints.Motor("hinge", 2.0), limits=(-1, 1)).problem(t_end=1), METHOD, h=0.01)
+    assert_close([run.joint("hinge").position[-1], run.joint("hinge").velocity[-1]], [1, 0], 1e-9)
+
+
+def test_nothing_passes_over_rigid_contact_in_silence():
+    problem = block().problem(t_end=0.1)
+    assert list(dm.compare(problem, [METHOD, "del"], h=0.01).failures) == ["del"]
+    for message, call in [
+        ("cannot honour solid shapes", lambda: dm.equilibrium(problem)),
+        ("pass a finer run as reference", lambda: dm.convergence(problem, METHOD, h=[0.02, 0.01])),
+        ("cannot run backwards", lambda: dm.integrate(dm.models.bouncing_pendulum(), h=0.01, t_end=-1)),
+    ]:
+        with pytest.raises(dm.ModelError, match=message):
+            call()
+    point = block().replace(bodies=dm.Body("block", 1, shapes=block().bodies[0].shapes))
+    with pytest.raises(dm.ModelError, match="could turn body 'block' in a way that has no inertia"):
+        dm.integrate(point.problem(t_end=1), METHOD, h=0.01)
+    with pytest.warns(UserWarning, match="Meshes do not collide.*'base_link'"):
+        robots.load("solo12.urdf", floating_base=True).replace(ground=shapes.Plane(friction=1))

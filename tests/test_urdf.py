@@ -187,6 +187,16 @@ def test_every_type_of_joint(load):
     )
 
 
+def test_a_quaternion_origin_is_read_as_pinocchio_reads_it(load):
+    text = ARM.replace('xyz="0 0 1"', 'quat_xyzw="0.2 -0.4 0.4 0.8"').replace(
+        '"arm">\n  <joint', '"arm" version="1.1"><joint'
+    )
+    model = pinocchio.buildModelFromXML(text)
+    expected = pinocchio.computeGeneralizedGravity(model, model.createData(), np.array([0.3]))
+    assert abs(expected[0] + 9.81 * np.cos(0.3)) > 1
+    assert_close(load(text).joint_space().inverse_dynamics(0.3, 0, 0), expected, 1e-14)
+
+
 def test_a_mimic_couples_and_damping_damps(load):
     mimic = '<mimic joint="arm" multiplier="-2" offset="0.1"/><dynamics damping="0.7"/>'
     run = dm.integrate(load(added(link("finger", "arm", "revolute", mimic))).problem(t_end=1), h=1e-3)

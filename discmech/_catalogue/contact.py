@@ -10,7 +10,7 @@ from .._errors import ModelError
 from .._model.problem import Problem
 from .._multibody import rotations
 from .._multibody.body import Body
-from .._multibody.contacts import PointContact
+from .._multibody.compliant.contacts import PointContact
 from .._multibody.joints import Revolute
 from .._multibody.mechanism import Mechanism
 from .._multibody.shapes import Box, Capsule, Plane, Sphere

@@ -16,7 +16,6 @@ from .._errors import ModelError, StepError, unknown
 from .._methods import registry
 from .._model.problem import Problem
 from .._multibody.collision.impacts import beyond_impacts
-from .._multibody.collision.solids import solids_of
 from .._multibody.urdf.robot import load_urdf
 from .._run.driver import integrate
 from .._studies.conservation import at_equilibrium, states_at
@@ -92,7 +91,7 @@ def _round_down(x: float) -> float:
 def sensible_step(problem: Problem) -> float:
     """A round step at which `del` errs by about a thousandth of a step, anywhere in the first part of the motion."""
     span, controller = problem.t_end - problem.t0, problem.controller
-    if solids_of(problem.system._model) or beyond_impacts(problem.system._model):
+    if problem.system._model.rigid:
         return controller.period / math.ceil(controller.period / _CONTACT_STEP) if controller else _CONTACT_STEP
     if not controller and (not span or at_equilibrium(problem)):
         return _round_down(abs(span) / 100 or 1.0)

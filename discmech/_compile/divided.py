@@ -12,10 +12,10 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from .._checks import EPSILON
 from .graph import Graph, free_symbols, operate, partials
 from .symbol import SX, Symbol, column
 
-_EPSILON = float(np.finfo(float).eps)
 _GAUSS = [(float(x), float(w)) for x, w in zip(*np.polynomial.legendre.leggauss(4), strict=True)]
 _COMPARISONS = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE)
 
@@ -106,5 +106,5 @@ def _slope(op: int, which: int, operands: list[Any], end: Any) -> Any:
     mean = sum(w / 2 * partials(op, *at(middle + x / 2 * width))[which] for x, w in _GAUSS)
     first, last = operate(op, *operands), operate(op, *at(end))
     rise = last - first
-    exact = abs(mean * width - rise) <= _EPSILON * (abs(first) + abs(last) + abs(mean * middle))
+    exact = abs(mean * width - rise) <= EPSILON * (abs(first) + abs(last) + abs(mean * middle))
     return np.where(exact, mean, rise / width)

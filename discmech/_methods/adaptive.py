@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._checks import Array
+from .._checks import EPSILON, Array
 from .._compile.memory import slots_of
 from .._compile.program import Executable, Failure
 from .._errors import ModelError
@@ -18,7 +18,7 @@ from .explicit import VelocityScheme
 from .method import Method
 from .scheme import PythonStep, Scheme
 
-_TIGHTEST = 100 * float(np.finfo(float).eps)
+_TIGHTEST = 100 * EPSILON
 #: The run fails if this many of the solver's steps average less than this share of h.
 _WATCH, _SHORTEST = 3000, 1e-7
 

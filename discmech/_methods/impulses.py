@@ -27,7 +27,7 @@ from .._multibody.collision.prediction import Prediction
 from .._multibody.collision.solids import solids_of
 from .._multibody.jointspace import spatial
 from .._multibody.jointspace.armature import armature
-from .._multibody.jointspace.tree import Tree
+from .._multibody.jointspace.tree import LINK, Tree
 from .joint_space import TreeScheme
 from .method import Method
 from .scheme import Scheme
@@ -89,9 +89,9 @@ class ImpulseScheme(TreeScheme):
         repair_bodies: bool,
         repair_trees: bool,
     ) -> None:
-        super().__init__(model, tree, armature(tree, model))
+        extra = armature(tree, model)
+        super().__init__(model, tree, extra)
         r, memory, assign, h = self.recursions, self.memory, self.memory.assign, self.h.x
-        self.settings = [count, correction, warm, repair_bodies, repair_trees, float(np.flatnonzero(tree.holds).sum())]
         # A short last step must not undo as much as a whole one, so this is a rate.
         self._correction, self._recovery = correction, self.carry("recovery", memory.field())
         prediction = Prediction(self.bodies, self.h, self.loads, bodies=repair_bodies, trees=repair_trees)
@@ -100,6 +100,7 @@ class ImpulseScheme(TreeScheme):
         solids = solids_of(model)
         detection = Detection(solids, r, self.h) if solids else None
         joints = JointRows(self.bodies, self.h, self._recovery, room=3 * detection.capacity if detection else 0)
+        self.settings = [count, correction, warm, repair_bodies, repair_trees, *tree.holds, *joints.settings]
         table, carried = joints.table, {"impulses": joints.forces}
         # What contacts, and what limits and motors, put on each body. The reactions that are reported depend on both.
         touch, drive = (memory.field(model.blocks, 6) for _ in range(2))
@@ -110,10 +111,12 @@ class ImpulseScheme(TreeScheme):
             self._report(table, joints.driving, joints.rows.size, drive) if joints.driving < joints.rows.size else []
         )
         if solids and detection:
+            solids.require_inertia(np.isin(tree.link, tree.freedoms[extra > 0, LINK]))
             earlier, settings = memory.like(r.velocities), memory.field(1, 2)
             contacts = ContactRows(solids, detection, r, table, earlier, settings)
             carried["contacts"] = contacts.past
-            before: Program = [assign({settings: ca.vertcat(h, self._recovery.x)}), Copy(earlier, r.velocities)]
+            before: list[Program] = [assign({settings: ca.vertcat(h, self._recovery.x)})]
+            before += [prediction.unforced(earlier)] if solids.elastic else []
             solve = [before, r.move, detection.program, contacts.add, solve, contacts.remember]
             after = [after, self._report(table, joints.rows.size, -1, touch)]
             self.readouts["contacts", "rigid"] = touch

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
-from .._checks import Array
+from .._checks import EPSILON, Array
 from .._compile.graph import is_finite
 from .._compile.memory import View
 from .._compile.program import Clear, Copy, If, Program, Stop, While, not_finite
@@ -25,7 +25,6 @@ from .explicit import VelocityScheme
 from .method import Method
 from .scheme import Scheme
 
-_EPSILON = float(np.finfo(float).eps)
 _TIGHTEST = 1e-14
 #: The most trial steps within one h, and the most Gauss-Newton steps in one projection.
 _TRIALS, _PROJECTIONS = 200_000, 8
@@ -103,7 +102,7 @@ class ProjectedScheme(VelocityScheme):
         good = sound * (error <= 1)
         growth = ca.if_else(sound, ca.fmin(5, ca.fmax(0.2, 0.9 * (error + 1e-30) ** -0.2)), 0.2)
         finished = good * (k.x == left)
-        tiny = ca.fabs(k.x) < 16 * _EPSILON * (ca.fabs(self.t.x) + ca.fabs(self.h.x))
+        tiny = ca.fabs(k.x) < 16 * EPSILON * (ca.fabs(self.t.x) + ca.fabs(self.h.x))
         judge = assign(
             {
                 accepted: good,
@@ -177,10 +176,10 @@ class ProjectedScheme(VelocityScheme):
             return correct(error, {term: G[term] @ error[term.on].x for term in groups})
 
         moving, count, step, size = (memory.field() for _ in range(4))
-        unsettled = 1 - (step.x <= (64 * _EPSILON) ** 2 * size.x)
+        unsettled = 1 - (step.x <= (64 * EPSILON) ** 2 * size.x)
         gauss_newton: Program = [
             [matrix.factor, correct(dynamics.q, {term: dynamics.at(term, term.value) for term in groups})],
-            assign(add={step: ca.dot(weight.x, change**2), size: ca.dot(weight.x, dynamics.q.x**2) + _EPSILON}),
+            assign(add={step: ca.dot(weight.x, change**2), size: ca.dot(weight.x, dynamics.q.x**2) + EPSILON}),
             # Near a singular position the corrections stall above round-off, so the last need only be small.
             self._flag((count.x == _PROJECTIONS) * (1 - (step.x <= 1e-20 * size.x))),
             assign({moving: unsettled * (count.x < _PROJECTIONS), count: count.x + 1, step: 0, size: 0}),

@@ -89,8 +89,8 @@ class Event(Reusable):
 
 
 def triggers(events: Sequence[Event], system: System) -> list[Trigger]:
-    """The model's own triggers, then the events'. One without a name is called by its place: "event 0"."""
-    found = list(system._model.triggers)
+    """The events' triggers. One without a name is called by its place: "event 0"."""
+    found: list[Trigger] = []
     for k, event in enumerate(events):
         name = event.name or f"event {k}"
         if any(name == other.name for other in found):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import casadi as ca
 import numpy as np
 
-from .._checks import Array
+from .._checks import EPSILON, Array
 from .._compile.graph import round_off
 from .._compile.program import Failure
 from .._compile.symbol import SX
@@ -16,7 +16,6 @@ from .system import System
 
 #: How far a constraint may be from zero, relative to the numbers that it is made from.
 TOLERANCE = 1e-10
-_ROUND_OFF = float(np.finfo(float).eps)
 _PROJECTION_STEPS = 100
 
 
@@ -81,7 +80,7 @@ def project_position(system: System, q: Array, t: float) -> Array:
     dynamics, rest = dynamics_of(system._model), np.zeros_like(q)
     g, relative = _violation(system, _position, q, rest, t)
     for _attempt in range(_PROJECTION_STEPS):
-        if relative.max(initial=0) <= _ROUND_OFF:
+        if relative.max(initial=0) <= EPSILON:
             break
         step, _ = dynamics.solve_saddle(system._shared, q, rest, t, rest, -g)
         for fraction in 0.5 ** np.arange(30):

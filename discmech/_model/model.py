@@ -15,7 +15,6 @@ from .._compile.graph import evaluate
 from .._compile.native import compiling
 from .._compile.symbol import SX
 from .._portable import Reusable
-from .triggers import Trigger
 
 T = TypeVar("T")
 #: Makes an expression from a piece's value and its symbols q, v and t.
@@ -158,8 +157,6 @@ class Model(Reusable, Memo):
     checks: Sequence[Callable[[Array, float], None]] = ()
     #: Whether registers switch the forces between steps, so that no solver may integrate past a step's end.
     switched: bool = False
-    #: The model's own events, which come before a problem's.
-    triggers: Sequence[Trigger] = ()
     #: Of a mechanism: traces a function of the named bodies and joints, given what to call it.
     trace_on_parts: Callable[[Callable[..., Any], Sequence[str], Sequence[str], str], Piece] | None = None
     #: Of a mechanism: the forces of efforts in its joints, held in the registers from a given one on, and their number.
@@ -175,6 +172,8 @@ class Model(Reusable, Memo):
     notes: Mapping[str, Any] = field(default_factory=dict)
     #: The parts of the mechanism that it was lowered from, for methods that lower them in their own way.
     source: Any = None
+    #: Whether it has rigid contact or motors, which are not among its pieces: each method must see to them.
+    rigid: bool = False
 
     def with_forces(self, forces: Sequence[tuple[Piece, Sequence[str]]]) -> Model:
         """The model with more forces, and for each instance the name that its work counts towards."""

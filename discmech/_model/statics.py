@@ -25,6 +25,8 @@ def _checked(problem: Problem) -> Problem:
         raise ModelError(f"Equilibria and modes need a dm.Problem, but it is {problem!r:.60}.")
     if problem.controller:
         raise ModelError("Equilibria and modes cannot honour a controller. Use problem.replace(controller=None).")
+    if problem.system._model.rigid:
+        raise ModelError("Equilibria and modes cannot honour solid shapes or motors. A compliant contact they can.")
     return problem
 
 

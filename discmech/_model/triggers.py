@@ -1,4 +1,4 @@
-"""Events in the form that the driver reads, whether a user, a model or a method brings them."""
+"""Events in the form that the driver reads, whether a user or a method brings them."""
 
 from __future__ import annotations
 

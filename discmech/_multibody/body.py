@@ -35,6 +35,8 @@ class Body:
     velocity: Array
     angular_velocity: Array
     shapes: tuple[Shape, ...]
+    #: Whether its file gave it only meshes to collide with.
+    _meshed = False
 
     def __init__(
         self,
@@ -65,10 +67,11 @@ class Body:
             shapes=_checks.items(f"The shapes {of}", shapes, Shape, "dm.shapes"),
         )
 
-    def _with_any_inertia(self, inertia: Array) -> Body:
+    def _from_file(self, inertia: Array, *, meshed: bool) -> Body:
         """A copy with an inertia that need not be physical, as in the files of many real robots."""
         body = copy.copy(self)
         body.__dict__["inertia"] = _checks.array(f"The inertia of body {self.name!r}", inertia / 2 + inertia.T / 2)
+        body.__dict__["_meshed"] = meshed
         return body
 
     def __repr__(self) -> str:

@@ -56,7 +56,7 @@ class Motor(Element):
     """
 
     def __init__(self, joint: str, velocity: Signal, *, effort: float = np.inf, name: str | None = None) -> None:
-        self.effort = np.inf if effort == np.inf else _checks.positive("A motor's effort", effort)
+        self._effort = np.inf if effort == np.inf else _checks.positive("A motor's effort", effort)
         if callable(velocity):
             super().__init__(
                 lambda joint, **named: _overspeed(joint, sample(velocity, named)), joints=[joint], name=name

@@ -15,7 +15,7 @@ from .._compile.symbol import SX, column, symbols
 from .._model.metric import FLOOR
 from .._model.model import Model, Piece, Report, Twin
 from .._model.terms import Function, own_values, traced
-from .contact_pieces import with_contacts
+from .compliant.pieces import with_contacts
 from .elements import Constraint, Force, Potential
 from .forms import DIRECTORS, QUATERNIONS, Form, to_directors, to_quaternions
 from .frames import Frame
@@ -88,6 +88,7 @@ class Lowering:
         if form is QUATERNIONS:
             reports, notes = self._reports(joints), self._notes(accounts)
             model = replace(model, twin=self._twin, reports=reports, notes=notes, source=parts)
+            model = replace(model, rigid=parts.collides or bool(parts.motors))
         return with_contacts(model, parts, form, self._shared)
 
     def _each_body(self, function: Function, **own: Array) -> Piece:

@@ -21,7 +21,7 @@ from .._model.terms import checked_parameters
 from .._portable import Portable
 from .assembly import Assembly
 from .body import Body
-from .contacts import Contact
+from .compliant.contacts import Contact
 from .couplings import Motor
 from .elements import Constraint, Force, Potential
 from .forms import QUATERNIONS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from .._errors import ModelError, unknown
 from .._model.terms import Function
 from . import rotations
 from .body import GROUND, Body
-from .contacts import Contact
+from .compliant.contacts import Contact
 from .couplings import Motor
 from .elements import Constraint, Element
 from .joints import Joint
@@ -69,6 +70,12 @@ class Parts:
         self.shared = shared
         self.bodies, self.joints, self.elements, self.ground = bodies, joints, elements, ground
         self.shapes: list[Sequence[Shape]] = [*(body.shapes for body in bodies), ground]
+        shapes = [shape for listed in self.shapes for shape in listed]
+        solid = any(shape.friction is not None or shape.restitution is not None for shape in shapes)
+        if solid and (meshed := [body.name for body in bodies if body._meshed]):
+            names = ", ".join(map(repr, meshed[:12])) + ", ..." * (len(meshed) > 12)
+            warnings.warn(f"Meshes do not collide, and these bodies have no other shapes: {names}.", stacklevel=3)
+        self.collides = solid and len(shapes) > 1
         self.body_names = unique_names("bodies", *[[body.name for body in bodies]] * 2)
         self.joint_names = unique_names("joints", [j.name for j in joints], [f"{j.parent}-{j.child}" for j in joints])
         kinds = [f"{type(e).__name__} {'-'.join(e.bodies + e.joints)}" for e in elements]

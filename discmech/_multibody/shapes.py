@@ -38,7 +38,12 @@ class Shape:
 
     @property
     def _notes(self) -> dict[str, Any]:
-        return {"kind": self.kind} | {key: getattr(self, key).tolist() for key in ("size", "position", "quaternion")}
+        surface = {key: x for key in ("friction", "restitution") if (x := getattr(self, key)) is not None}
+        return (
+            {"kind": self.kind}
+            | surface
+            | {key: getattr(self, key).tolist() for key in ("size", "position", "quaternion")}
+        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} at {self.position.tolist()}>"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import casadi as ca
 import numpy as np
 
-from .._checks import Array
+from .._checks import EPSILON, Array
 from .._compile.graph import is_finite, round_off
 from .._compile.memory import slots_of
 from .._compile.program import Clear, Copy, Executable, Program, Stop
@@ -18,7 +18,6 @@ from .._methods.scheme import Scheme
 from .._model.model import Piece, rate
 from .._model.triggers import Moment
 
-_EPSILON = float(np.finfo(float).eps)
 #: A guard that is past zero by this share of a step's change, where it was located, has jumped there.
 _JUMP = 1e-4
 
@@ -110,7 +109,7 @@ class Gauge:
                 rows[-1][:, 1] += np.einsum("igk,ik->ig", slopes, a[piece.on].reshape(len(piece.on), -1)).ravel()
         table = np.vstack(rows)
         values, (rates, scales) = table[:, 0], np.where(np.isfinite(table), table, 0.0).T[1:]
-        return cls(values, rates * h, _EPSILON * (scales + np.abs(rates) * (abs(h) + abs(moment.t))))
+        return cls(values, rates * h, EPSILON * (scales + np.abs(rates) * (abs(h) + abs(moment.t))))
 
     def error(self, located: Sequence[int]) -> Array:
         """The noise, or for the guards located here what the method's solver left of them, unless they jumped."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._checks import Array
 from .._errors import ModelError, unknown
 from .._multibody import rotations
-from .._multibody.touch import APART, REPORTED, STICKING, STUCK
+from .._multibody.compliant.touch import APART, REPORTED, STICKING, STUCK
 from .outputs import Key
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._checks import Array
 from .._compile.program import Failure
+from .._errors import ModelError
 from .._model.triggers import Moment, Trigger
 from .crossings import Leg, Unresolved
 from .guards import Gauge, Watch
@@ -59,6 +60,8 @@ class Passage:
 
     def set_out(self) -> None:
         """A guard that starts on zero has not crossed it."""
+        if self._barriers.any() and self._motion.grid.h < 0:
+            raise ModelError("Rigid contact cannot run backwards in time. Reverse the velocities instead.")
         if self._pieces:
             gauge = self._gauge(self._moment())
             for guard in np.flatnonzero(self._barriers & (gauge.values < -_OVERLAP * gauge.noise)):

@@ -91,6 +91,9 @@ def go_on(
         )
     if not checkpoint.is_of(problem.system):
         raise ModelError("The run to resume is of another system, or of other parameter values.")
+    model = problem.system._model
+    if model.rigid and any(model.notes[key] != run._notes.get(key) for key in ("bodies", "ground")):
+        raise ModelError("The run to resume had other bodies or shapes.")
     if (t_end - run.t[-1]) * checkpoint.grid.h < 0:
         raise ModelError(f"The run to resume has reached t = {run.t[-1]:g}, which is past t_end = {t_end:g}.")
     motion = _motion(problem, method, checkpoint.grid, states=states)

@@ -14,7 +14,6 @@ from .. import _checks
 from .._checks import Array
 from .._errors import ModelError, StepError, unknown
 from .._model.problem import Problem
-from .._multibody.collision.solids import solids_of
 from .._run.driver import integrate
 from .._run.trajectory import Trajectory
 from .conservation import Conservation, momenta, telling_states
@@ -41,7 +40,7 @@ class Comparison(Tabulated):
     ) -> None:
         self.runs, self.failures = runs, failures
         constrained, handled = problem.system._model.constraints, any(event.handler for event in problem.events)
-        solid = bool(solids_of(problem.system._model))
+        solid = problem.system._model.rigid
         # The equations cannot tell which momenta a handler, a controller or an impact leaves alone.
         judged = runs and not (handled or problem.controller or solid)
         kept = ~np.isnan(conservation.momentum_scales) if judged else np.zeros(0, dtype=bool)

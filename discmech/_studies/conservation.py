@@ -43,6 +43,8 @@ def most_steps(problem: Problem) -> int:
 
 def telling_states(problem: Problem, h: float, t_end: float) -> list[Problem]:
     """Where the energy and each momentum change fastest, which may be at a wall that the motion meets only late."""
+    if problem.system._model.rigid:
+        return []
     problem = problem._left_alone()
     steps = min(abs(t_end - problem.t0) / h, most_steps(problem) / 4)
     end = problem.t0 + math.copysign(steps * h, t_end - problem.t0)

@@ -24,7 +24,6 @@ from .._methods.adaptive import Dop853
 from .._methods.method import Method
 from .._model import initial
 from .._model.problem import Problem
-from .._multibody.collision.solids import solids_of
 from .._run.driver import integrate
 from .conservation import Conservation, at_equilibrium, most_steps, states_at, telling_states
 from .inputs import ending
@@ -70,8 +69,10 @@ class Examination:
                 "An audit measures single steps, so it cannot honour a controller, or an event that stops a run or "
                 "changes its state. Audit problem.replace(events=(), controller=None)."
             )
-        if solids_of(problem.system._model):
-            raise ModelError("An audit measures smooth steps, so it cannot honour solid shapes. Audit without them.")
+        if problem.system._model.rigid:
+            raise ModelError(
+                "An audit measures smooth steps, so it cannot honour solid shapes or motors. Audit without them."
+            )
         problem = problem._left_alone()
         self._problem, self._adaptive = problem, isinstance(self.method, Dop853)
         integrate(problem, self.method, h=self.h, t_end=problem.t0 + self.h, save_states=False)
@@ -111,6 +112,8 @@ class Examination:
         A missing property would show as about `share` times the local error. A very long step can have several
         solutions, so where the measure `retraces` one, a defect must show at the next two shorter steps as well.
         """
+        if self._problem.system._model.switched:
+            return Finding(None, note="a contact's mode is held through each step, so the step is not smooth")
         if self._adaptive or self._resting:
             return _RESTING if self._resting else Finding(None, note="an error-controlled method has no fixed step")
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from .._checks import Array
+from .._checks import EPSILON, Array
 from .._compile.program import Executable, Failure
 from .._compile.tangent import Tangent
 from .._methods.method import Method
@@ -16,7 +16,6 @@ from .._model.problem import Problem
 from .._run.motion import Motion
 from .._run.starting import begin
 
-_EPSILON = float(np.finfo(float).eps)
 #: Central differences of order 4: the offsets and their weights.
 _STENCIL = ((1, 2 / 3), (-1, -2 / 3), (2, -1 / 12), (-2, 1 / 12))
 
@@ -69,7 +68,7 @@ class Probe:
         t0 = self.problem.t0
         first, second = self._phase(rows[0], t0, h), self._phase(rows[1], t0 + h, h)
         distance = np.linalg.norm(self._phase(rows[-1], t, h) - self._phase(other, t, h))
-        noise = 30 * _EPSILON * np.linalg.norm(first)
+        noise = 30 * EPSILON * np.linalg.norm(first)
         return float(max(distance - noise, 0) / (np.linalg.norm(second - first) or 1.0))
 
     def local_errors(self, h: float, longest: float) -> Iterator[tuple[float, float]]:

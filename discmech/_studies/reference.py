@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._checks import Array, Indices
+from .._checks import EPSILON, Array, Indices
 from .._errors import ModelError, StepError
 from .._methods.composition import Composition
 from .._methods.method import Method
@@ -28,7 +28,6 @@ Samples = dict[str, Array]
 
 _ACCURATE = Composition("del", order=8)
 _MOST_TIMES, _MOST_HALVINGS = 16, 9
-_EPSILON = float(np.finfo(float).eps)
 
 
 def step_sizes(h: Any) -> Array:
@@ -44,7 +43,7 @@ def _rows(run: Trajectory, times: Array) -> Indices:
     order = np.argsort(run.t)
     slack = 1e-6 * run.h
     rows = order[np.minimum(np.searchsorted(run.t[order], times - slack), len(order) - 1)]
-    return np.where(np.abs(run.t[rows] - times) <= 64 * _EPSILON * np.abs(run.t).max(), rows, -1)
+    return np.where(np.abs(run.t[rows] - times) <= 64 * EPSILON * np.abs(run.t).max(), rows, -1)
 
 
 def _samples(run: Trajectory, times: Array) -> Samples:
@@ -66,7 +65,7 @@ class Sampling(Portable):
     def shared_by(cls, problem: Problem, t_end: float, steps: Iterable[float], given: Given) -> Sampling:
         h, span = np.array(list(steps)), t_end - problem.t0
         spacing = h.max() * math.ceil(abs(span) / h.max() / _MOST_TIMES)
-        if np.abs(spacing / h / np.rint(spacing / h) - 1).max() > 8 * _EPSILON:
+        if np.abs(spacing / h / np.rint(spacing / h) - 1).max() > 8 * EPSILON:
             return cls(problem, t_end, None, np.array([t_end]))
         grid = Grid(problem.t0, math.copysign(spacing, span))
         count, remainder = grid.reach(t_end)
@@ -109,7 +108,7 @@ class Reference:
                 f"reference must be a run, or a function of t that returns q or (q, v), not {given!r:.60}."
             )
         self.scales = self._scales(self._values)
-        self.floors = {name: max(3 * self._doubts[name], 50 * _EPSILON * self.scales[name]) for name in QUANTITIES}
+        self.floors = {name: max(3 * self._doubts[name], 50 * EPSILON * self.scales[name]) for name in QUANTITIES}
 
     def errors(self, run: Trajectory) -> dict[str, float]:
         return self.sampling.differences(_samples(run, self.sampling.times), self._values)
@@ -158,6 +157,12 @@ class Reference:
             except StepError as error:
                 before, failure = None, error
                 continue
+            except ModelError as error:
+                if sampling.problem.system._model.rigid:
+                    raise ModelError(
+                        "No exact method takes this mechanism, so pass a finer run as reference=."
+                    ) from error
+                raise
             if before is not None:
                 self._values, self._doubts, scales = values, sampling.differences(values, before), self._scales(values)
                 last, gap = gap, max(self._doubts[name] / (scales[name] or 1) for name in ("q", "p"))

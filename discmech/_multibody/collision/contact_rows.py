@@ -9,7 +9,7 @@ from ..._compile.memory import View
 from ..._compile.program import Program
 from ..._compile.routine import Routine, integers, numbers, subroutine
 from ..jointspace.recursions import Recursions
-from .detection import COUNT, FIRST, GAP, NORMAL, POINT, SECOND, THICKNESS, Detection, distance, parting
+from .detection import COUNT, FIRST, GAP, NORMAL, POINT, SECOND, Detection, distance, parting, thinner
 from .solids import Solids, combined
 from .sweeps import BODY, CORRECTED, END, FORCE, HIGH, IMPULSE, LEADER, LINK, LOW, SCALE, START, TARGET, Table
 
@@ -22,8 +22,8 @@ _SLOP = 1e-2
 class ContactRows:
     """`add` appends the rows to a table, and `remember` keeps their forces in `past` for the next step to start from.
 
-    `earlier` holds the links' velocities before the step's forces acted. `settings` are h, and the rate at which
-    an overlap is undone. The first row of `past` holds only the number of the others.
+    `earlier` holds the velocities that the links would have without the step's forces. `settings` are h, and the rate
+    at which an overlap is undone. The first row of `past` holds only the number of the others.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ def _add(w: int, arguments: int, count: int) -> None:
             predicted += normal[k] * slip[k]
         _set_directions(directions, normal, slip)
         # A gap may close within the step, but no further. What two steps of the forces would give is no impact.
-        slop = _SLOP * min(centres[a, THICKNESS] or np.inf, centres[b, THICKNESS] or np.inf)
+        slop = _SLOP * thinner(centres, a, b)
         # Closing a loaded contact's small gap in every step would feed its position back, and set a stack swaying.
         resting = gap < slop and loaded[c]
         target, restitution = 0.0 if resting else -max(gap, 0.0) / h, combined(surfaces[a, 1], surfaces[b, 1])

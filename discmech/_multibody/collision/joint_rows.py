@@ -1,4 +1,4 @@
-"""The rows that every step has: of the joints outside the trees, the constraints, the limits and the motors."""
+"""The rows that every step has: of the joints outside the trees, the constraints, the motors and the limits."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ..._compile.memory import View
 from ..._compile.program import Program
 from ..._compile.symbol import SX
 from ..._model.layout import Bound
+from ..couplings import Motor
 from ..forms import QUATERNIONS
 from ..grouping import grouped
 from ..jointspace.rows import Bodies, Rows, unheld
@@ -44,22 +45,25 @@ class JointRows:
         limits, motors = (
             list(grouped(parts, QUATERNIONS, parts.shared, uses)) for uses in (_limits(parts), parts.motors)
         )
-        self.rows = rows = Rows(bodies, [*held, *(piece for piece, _ in (*limits, *motors))])
+        self.rows = rows = Rows(bodies, [*held, *(piece for piece, _ in (*motors, *limits))])
         self.driving = sum(piece.width * len(piece.on) for piece in held)
         self.table = table = Table(recursions, rows.first, rows.links, rows.bodies, room)
         self.forces = memory.field(rows.size)
+        #: Numbers that tell these limits and motors from others.
+        self.settings = [float(x) for piece, _ in (*motors, *limits) for x in piece.own.ravel()]
+        self.settings += [element._effort for element in parts.elements if isinstance(element, Motor)]
 
         aims: list[tuple[SX, Any, Any, Any]] = []
         terms = iter(rows.terms)
         for _, term in zip(held, terms, strict=False):
             target = -ca.jacobian(term.value, term.t)
             aims.append((target, target - recovery.x * term.value, -np.inf, np.inf))
+        for (_, numbers), term in zip(motors, terms, strict=False):
+            most = h.x * memory.constant(np.array([[parts.elements[k]._effort] for k in numbers])).x
+            aims.append((-term.at(term.value, term.q, None, term.t), np.nan, -most, most))
         for _, term in zip(limits, terms, strict=False):
             target = -ca.fmax(term.value, 0) / h.x
             aims.append((target, target - recovery.x * ca.fmin(term.value, 0), 0, np.inf))
-        for (_, numbers), term in zip(motors, terms, strict=True):
-            most = h.x * memory.constant(np.array([[parts.elements[k].effort] for k in numbers])).x
-            aims.append((-term.at(term.value, term.q, None, term.t), np.nan, -most, most))
 
         self.evaluate: list[Program] = [rows.evaluate]
         self.remember: Program = []

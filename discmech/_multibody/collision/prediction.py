@@ -23,8 +23,11 @@ def _precessed(inertia: SX, omega: SX, h: SX) -> SX:
     """A step of Euler's equations that keeps the energy. An explicit one would spin a thin body up without bound."""
     size = ca.trace(inertia)
     inertia = inertia / ca.if_else(size > 0, size, 1)
-    turning = h * ca.skew(inertia @ omega)
-    return omega + ca.inv_minor(inertia + 1e-14 * ca.SX.eye(3) - turning / 2) @ (turning @ omega)
+    change = ca.SX.zeros(3)
+    for _ in range(3):  # each pass keeps the energy, and comes nearer the midpoint rule, which keeps |L| too
+        turning = h * ca.skew(inertia @ (omega + change / 2))
+        change = ca.inv_minor(inertia + 1e-14 * ca.SX.eye(3) - turning / 2) @ (turning @ omega)
+    return omega + change
 
 
 class Prediction:
@@ -36,6 +39,7 @@ class Prediction:
 
     def __init__(self, located: Bodies, h: View, loads: Program, *, bodies: bool, trees: bool) -> None:
         self._recursions = r = located.recursions
+        self._h, self._loads = h, loads
         tree, memory, assign = r.tree, r.memory, r.memory.assign
         links = np.arange(len(tree.joint))
         self.kept = memory.field(len(links), 6)
@@ -61,6 +65,26 @@ class Prediction:
             bias, chosen = r.bias[links], np.flatnonzero(repaired)
             self.predict += [Clear(r.bias), loads, assign({bias: momentum - h.x * bias.x})]
             self.predict += [r.project(r.bias, r.tau), r.solve(r.tau), assign({r.u[chosen]: r.tau[chosen].x})]
+
+    def unforced(self, velocities: View) -> Program:
+        """After `predict`: the links' velocities without what gravity and the loads have added.
+
+        A rebound must reverse just those, or it would add energy.
+        """
+        r, assign = self._recursions, self._recursions.memory.assign
+        links, predicted = np.arange(len(self.kept)), r.memory.like(r.u)
+        weight = spatial.rigid(r.inertias[links].x)[:, :3] @ r.memory.constant(r.gravity[None]).x
+        return [
+            [
+                Clear(r.bias),
+                self._loads,
+                assign(add={r.bias[links]: -weight}),
+                r.project(r.bias, r.tau),
+                r.solve(r.tau),
+            ],
+            [Copy(predicted, r.u), assign(add={r.u: self._h.x * r.tau.x}), r.move, Copy(velocities, r.velocities)],
+            Copy(r.u, predicted),
+        ]
 
     def keep(self, x: View) -> Program:
         """Keep the links' velocities for the tree's u, at the configuration x where it was placed."""

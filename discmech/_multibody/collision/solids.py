@@ -10,9 +10,10 @@ import numpy as np
 
 from ..._checks import Array, Indices
 from ..._compile.routine import subroutine
+from ..._errors import ModelError
 from ..._model.model import Model
 from .. import rotations
-from ..contacts import Contact
+from ..compliant.contacts import Contact
 from ..joints import Free, Weld
 from ..parts import Parts
 from ..shapes import Shape
@@ -67,6 +68,8 @@ class Solids:
         self.data: Array = np.array(
             [[*shape.position, *rotations.matrix(shape.quaternion).ravel(), *_form(shape)[1]] for _, shape in listed]
         ).reshape(-1, 16)
+        self.elastic = bool((np.isfinite(self.surfaces[:, 1]) & (self.surfaces[:, 1] > 0)).any())
+        self._pointlike = np.append(~parts.inertias.any(axis=(1, 2)), False)
         self.spared = _spared(parts, clusters)
 
     def pairs(self, limit: int) -> Indices | None:
@@ -81,6 +84,13 @@ class Solids:
             if len(found) > limit:
                 return None
         return np.array(found, dtype=np.int64).reshape(-1, 2)
+
+    def require_inertia(self, lacking: Any) -> None:
+        """Of bodies that lack inertia for some motion, refuse those whose contacts could load it."""
+        bodies = self.table[:, BODY]
+        lever = np.where(self._pointlike[bodies], self.data[:, [0, 1, 2, 12, 13, 14]].any(axis=1), False)
+        for body in bodies[lacking[bodies] & (lever | (self.table[:, KIND] == BOX))]:
+            raise ModelError(f"A contact could turn {self.names[body]} in a way that has no inertia. Give it some.")
 
     def between(self, a: int, b: int) -> str:
         return f"{self.names[self.table[a, BODY]]} and {self.names[self.table[b, BODY]]}"
@@ -104,11 +114,6 @@ def _spared(parts: Parts, clusters: Indices) -> set[tuple[int, int]]:
 
 
 def solids_of(model: Model) -> Solids | None:
-    """A model's shapes, if any is solid and there are two."""
+    """A model's shapes, if they can collide."""
 
-    def build() -> Solids | None:
-        shapes = [shape for listed in (model.source.shapes if model.source else ()) for shape in listed]
-        solid = any(shape.friction is not None or shape.restitution is not None for shape in shapes)
-        return Solids(model.source) if solid and len(shapes) > 1 else None
-
-    return model.memo(Solids, build)
+    return model.memo(Solids, lambda: Solids(model.source)) if model.rigid and model.source.collides else None

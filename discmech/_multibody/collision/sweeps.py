@@ -32,7 +32,8 @@ _INERT = 1e-13
 class Table:
     """Rows that are always there, with the `first` entry, `links` and `bodies` of `Rows`, and `room` for more.
 
-    `counts` are of those rows, of their entries, and of all rows. Those that are added have two entries each.
+    `counts` are of those rows, of their entries, and of all rows. Those that are added are contacts: three rows
+    each, with two entries a row.
     """
 
     def __init__(self, recursions: Recursions, first: Indices, links: Indices, bodies: Indices, room: int) -> None:
@@ -71,6 +72,36 @@ def _change(u: Array, parts: Indices, first: int, end: int, responses: Array, im
 
 
 @subroutine
+def _speed(u: Array, parts: Indices, first: int, end: int, J: Array) -> float:
+    speed = 0.0
+    for part in range(first, end):
+        start, place = np.uint64(parts[part, 0]), np.uint64(parts[part, 2])
+        for j in range(np.uint64(parts[part, 1])):
+            speed += J[place + j] * u[start + j]
+    return speed
+
+
+@subroutine
+def _temper(
+    u: Array, rows: Array, first: int, end: int, J: Array, responses: Array, parts: Indices, firsts: Indices
+) -> None:
+    """Scale down the impulses of one rebound if together they overshoot, as unfinished sweeps do. That adds energy."""
+    wanted = after = before = 0.0
+    for r in range(first, end, 3):
+        wanted += rows[r, IMPULSE] * rows[r, TARGET]
+        after += rows[r, IMPULSE] * _speed(u, parts, firsts[r], firsts[r + 1], J)
+    if after <= wanted * (1 + 1e-12) or wanted <= 0:
+        return
+    for r in range(first, end, 3):
+        _change(u, parts, firsts[r], firsts[r + 1], responses, -rows[r, IMPULSE])
+    for r in range(first, end, 3):
+        before += rows[r, IMPULSE] * _speed(u, parts, firsts[r], firsts[r + 1], J)
+    for r in range(first, end, 3):
+        rows[r, IMPULSE] *= max(wanted - before, 0.0) / (after - before)
+        _change(u, parts, firsts[r], firsts[r + 1], responses, rows[r, IMPULSE])
+
+
+@subroutine
 def _gauss_seidel(
     u: Array, sweeps: int, rows: Array, masses: Array, J: Array, responses: Array, parts: Indices, firsts: Indices
 ) -> None:
@@ -82,12 +113,7 @@ def _gauss_seidel(
             share = rows[r - int(rows[r, LEADER]), IMPULSE] if rows[r, LEADER] else 1.0
             if not share and not rows[r, IMPULSE]:
                 continue
-            speed = 0.0
-            for part in range(firsts[r], firsts[r + 1]):
-                start, place = np.uint64(parts[part, 0]), np.uint64(parts[part, 2])
-                for j in range(np.uint64(parts[part, 1])):
-                    speed += J[place + j] * u[start + j]
-            wanted = rows[r, IMPULSE] + masses[r] * (rows[r, TARGET] - speed)
+            wanted = rows[r, IMPULSE] + masses[r] * (rows[r, TARGET] - _speed(u, parts, firsts[r], firsts[r + 1], J))
             impulse = min(max(wanted, share * rows[r, LOW]), share * rows[r, HIGH])
             if impulse != rows[r, IMPULSE]:
                 _change(u, parts, firsts[r], firsts[r + 1], responses, impulse - rows[r, IMPULSE])
@@ -143,6 +169,12 @@ def _sweep(w: int, arguments: int, count: int) -> None:
             rows[r, IMPULSE] = 0.0
 
     _gauss_seidel(u, sweeps, rows, masses, J, responses, parts, firsts)
+    first = int(numbers(w, arguments, 5)[0, 0])
+    for end in range(first + 3, n + 3, 3):  # the contacts, whose two entries tell where one pair of bodies ends
+        a, b = int(rows[first, START]), int(rows[min(end, n - 1), START])
+        if end == n or entries[a, BODY] != entries[b, BODY] or entries[a + 1, BODY] != entries[b + 1, BODY]:
+            _temper(u, rows, first, end, J, responses, parts, firsts)
+            first = end
     for j in range(len(u)):
         travel[j] = u[j]
     if corrects:

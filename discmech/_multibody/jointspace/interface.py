@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -10,57 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ... import _checks
-from ..._checks import Array, Indices
-from ..._compile import loops
-from ..._compile.memory import Call, Memory, View, slots_of
-from ..._compile.program import Clear, Copy, Executable, Program
-from ..._compile.symbol import column, symbols
+from ..._checks import Array
+from ..._compile.program import Clear, Copy, Program
 from ..._errors import ModelError, unknown
-from ..._model.layout import Layout
-from ..._model.model import Memo
 from ..._model.problem import Problem
 from ..._model.system import System
 from .. import rotations
 from ..body import GROUND
 from ..parts import unique_names
 from .armature import spanning_tree
-from .loops import Loops
-from .recursions import Recursions
-from .rows import Bodies, unheld
-from .tree import DEPTH, LAST, LINK, PARENT, ROW, Group, Tree
+from .batches import Batches, Fields, Plan, require_room
+from .rows import unheld
+from .tree import DEPTH, LAST, LINK, PARENT, ROW, Tree
 
-#: The most numbers in one dense result, which is 8 GB.
-_RESULT_LIMIT = 10**9
 #: Singular values of the scaled constraint Jacobian below this count as zero.
 _RANK_TOLERANCE = 1e-8
-
-
-class _Function:
-    """The fields of one function. Only a `regular` one has the armature."""
-
-    def __init__(self, system: System, *, constrained: bool, regular: bool) -> None:
-        model = system._model
-        self.layout = Layout(model) if constrained else None
-        self.memory = self.layout.memory if self.layout else Memory()
-        tree = model.memo(Tree, lambda: Tree(model.source))
-        extra = spanning_tree(model)[1] if regular else np.zeros(tree.size)
-        self.recursions = recursions = Recursions(tree, self.memory, np.array(model.notes["gravity"]), extra)
-        self.q, self.t = self.memory.like(recursions.u), self.memory.field()
-        self.place: Program = [recursions.configure(self.q), recursions.place]
-
-    def loops(self) -> tuple[Loops, Bodies, Program]:
-        """The constraints, and a program to play after `place` that locates their bodies."""
-        layout, recursions = self.layout, self.recursions
-        assert layout
-        bodies = Bodies(recursions, layout, layout.coordinates(), layout.coordinates(), self.t)
-        parts = recursions.tree.parts
-
-        def wind(group: Group) -> list[Call]:
-            values = column(group.mobilizer.joint._registers(symbols(self.q[group.freedoms].x, (-1,))))
-            taps = parts.first_register[recursions.tree.joint[group.links], None] + np.arange(values.numel())
-            return self.memory.assign({layout.registers[taps]: values}) if taps.size else []
-
-        return Loops(bodies), bodies, [recursions.each(wind), recursions.locate(bodies.q)]
 
 
 class JointSpace:
@@ -72,7 +36,7 @@ class JointSpace:
     """
 
     def __init__(self, system: System) -> None:
-        self._system, self._cache = system, Memo()
+        self._system = system
         model = system._model
         self._tree = tree = model.memo(Tree, lambda: Tree(model.source))
         parts, links = tree.parts, np.lexsort([tree.body, tree.joint])
@@ -86,6 +50,7 @@ class JointSpace:
         self._links = dict(zip(self.joint_names, links.tolist(), strict=True))
         #: The tree's own number of each freedom.
         self._order = np.array([k for link in links for k in range(*tree.first[link : link + 2])], dtype=np.int64)
+        self._batches = Batches(system, self._order)
         self._constrained = bool(unheld(tree, model))
 
     def state(self, source: Any) -> tuple[Array, Array]:
@@ -107,11 +72,11 @@ class JointSpace:
     def forward_kinematics(self, q: ArrayLike) -> Array:
         """For each of the `body_names`, its centre of mass and then its quaternion: shape (bodies, 7)."""
 
-        def build(f: _Function) -> _Plan:
+        def build(f: Fields) -> Plan:
             poses = f.memory.field(len(self.body_names), 7)
             return [f.place, f.recursions.locate(poses)], [], poses.slots
 
-        return self._run("poses", build, {"q": q})
+        return self._batches.run("poses", build, {"q": q})
 
     def jacobian(self, q: ArrayLike, body: str, *, at: ArrayLike | None = None) -> Array:
         """The matrix (6, size) from v to the velocity of a point of the body, then its angular velocity.
@@ -120,11 +85,11 @@ class JointSpace:
         """
         tree, number = self._tree, self._body(body)
 
-        def build(f: _Function) -> _Plan:
+        def build(f: Fields) -> Plan:
             origins = f.recursions.frames[tree.freedoms[:, LINK]].slots[:, :3]
             return f.place, [], np.hstack([f.recursions.axes.slots, origins])
 
-        linear, angular, origins = np.split(self._run("axes", build, {"q": q}), 3, axis=-1)
+        linear, angular, origins = np.split(self._batches.run("axes", build, {"q": q}), 3, axis=-1)
         pose = self.forward_kinematics(q)[..., number, :]
         arm = np.zeros(3) if at is None else _checks.array("at", at, (3,)) - tree.parts.centres[number]
         turn = rotations.matrix(np.moveaxis(pose[..., 3:], -1, 0))
@@ -138,11 +103,11 @@ class JointSpace:
     def inverse_dynamics(self, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Array:
         """The spanning tree's efforts tau for the acceleration a, by the recursive Newton-Euler algorithm."""
 
-        def build(f: _Function) -> _Plan:
+        def build(f: Fields) -> Plan:
             r = f.recursions
-            return [f.place, r.move, r.inverse_dynamics], [r.u, r.a], self._slots(r.tau)
+            return [f.place, r.move, r.inverse_dynamics], [r.u, r.a], self._batches.slots(r.tau)
 
-        return self._run("inverse", build, {"q": q, "v": v, "a": a})
+        return self._batches.run("inverse", build, {"q": q, "v": v, "a": a})
 
     def mass_matrix(self, q: ArrayLike) -> Array:
         """The spanning tree's, by the composite-rigid-body algorithm."""
@@ -166,7 +131,7 @@ class JointSpace:
         if algorithm not in ("aba", "crba"):
             raise unknown("algorithm", algorithm, ["aba", "crba"])
 
-        def build(f: _Function) -> _Plan:
+        def build(f: Fields) -> Plan:
             r, applied = f.recursions, f.memory.like(f.q)
             factor: Program = [r.mass_matrix, r.factor] if self._constrained or algorithm == "crba" else []
             program: list[Program] = [f.place, r.move, factor]
@@ -178,10 +143,10 @@ class JointSpace:
             if self._constrained:
                 closure, bodies, locate = f.loops()
                 program += [r.accelerate, locate, r.body_velocities(bodies.q, bodies.v), closure.close()]
-            return program, [r.u, applied], self._slots(r.a)
+            return program, [r.u, applied], self._batches.slots(r.a)
 
         arguments = {"q": q, "v": v, "tau": tau}
-        a = self._run(algorithm, build, arguments, t, constrained=self._constrained, regular=True)
+        a = self._batches.run(algorithm, build, arguments, t, constrained=self._constrained, regular=True)
         return self._determined(a, q, v, tau)
 
     def hybrid_dynamics(
@@ -194,16 +159,18 @@ class JointSpace:
                 raise unknown("joint", name, self._links)
             flags[self._links[name]] = 1
 
-        def build(f: _Function) -> _Plan:
+        def build(f: Fields) -> Plan:
             r, given, applied = f.recursions, f.memory.field(len(flags)), f.memory.like(f.q)
             solve: Program = [Copy(applied, r.tau), r.move, r.forward_dynamics(given), r.move, r.inverse_dynamics]
             flag = given[self._tree.freedoms[:, LINK]].x
             keep = f.memory.assign({r.tau: flag * r.tau.x + (1 - flag) * applied.x})
             inputs = [r.u, r.a, r.tau, given[self._tree.freedoms[:, LINK]]]
-            return [f.place, solve, keep], inputs, np.stack([self._slots(r.a), self._slots(r.tau)])
+            return [f.place, solve, keep], inputs, np.stack([self._batches.slots(r.a), self._batches.slots(r.tau)])
 
         mask = flags[self._tree.freedoms[self._order, LINK]]
-        both = self._run("hybrid", build, {"q": q, "v": v, "a": a, "tau": tau, "prescribed": mask}, regular=True)
+        both = self._batches.run(
+            "hybrid", build, {"q": q, "v": v, "a": a, "tau": tau, "prescribed": mask}, regular=True
+        )
         return self._determined(both[..., 0, :], q, v, both[..., 1, :]), both[..., 1, :]
 
     def operational_inertia(self, q: ArrayLike, body: str, *, at: ArrayLike | None = None, t: ArrayLike = 0.0) -> Array:
@@ -244,16 +211,13 @@ class JointSpace:
             raise unknown("body", name, self.body_names)
         return self._tree.parts.body_names[name]
 
-    def _slots(self, field: View) -> Indices:
-        return np.take(field.slots, self._order)
-
     def _closure(self, q: ArrayLike, t: ArrayLike) -> Array:
         """For each constraint: its value, its scale, and its row of K."""
         if not self._constrained:
-            batch = np.broadcast_shapes(self._checked("q", q).shape[:-1], _checks.array("t", t).shape)
+            batch = np.broadcast_shapes(self._batches.checked("q", q).shape[:-1], _checks.array("t", t).shape)
             return np.zeros((*batch, 0, 2 + self.size))
 
-        def build(f: _Function) -> _Plan:
+        def build(f: Fields) -> Plan:
             closure, bodies, locate = f.loops()
             rows, values = closure.rows, f.memory.like(closure.multipliers)
             evaluate = [
@@ -263,7 +227,7 @@ class JointSpace:
             slots = np.hstack([values.slots, rows.scales.slots, closure.K.slots[:, self._order]])
             return [f.place, locate, evaluate, closure.jacobian], [], slots
 
-        return self._run("closure", build, {"q": q}, t, constrained=True)
+        return self._batches.run("closure", build, {"q": q}, t, constrained=True)
 
     def _allowed(self, q: ArrayLike, t: ArrayLike) -> tuple[Array, Any]:
         """Columns that span the velocities with K v = 0, some of them zero, and the rank of K."""
@@ -296,7 +260,7 @@ class JointSpace:
         return a
 
     def _matrix(self, q: ArrayLike, *, factored: bool) -> Array:
-        def build(f: _Function) -> _Plan:
+        def build(f: Fields) -> Plan:
             r, freedoms, n = f.recursions, self._tree.freedoms, self.size
             slots, place = np.full((n, n), -1), np.argsort(self._order)
             i = j = np.arange(n)
@@ -307,60 +271,5 @@ class JointSpace:
             program: Program = [f.place, r.mass_matrix, r.factor if factored else []]
             return program, [], slots if factored else np.maximum(slots, slots.T)
 
-        _require_room(self.size**2)
-        return self._run(("matrix", factored), build, {"q": q}, regular=factored)
-
-    def _run(
-        self,
-        key: Hashable,
-        build: Callable[[_Function], _Plan],
-        arguments: dict[str, ArrayLike],
-        t: ArrayLike = 0.0,
-        *,
-        constrained: bool = False,
-        regular: bool = False,
-    ) -> Array:
-        def link() -> tuple[Executable, Array, Indices, Indices, tuple[int, ...]]:
-            f = _Function(self._system, constrained=constrained, regular=regular)
-            program, fields, slots = build(f)
-            inputs = np.concatenate([*map(self._slots, [f.q, *fields]), slots_of([f.t])])
-            outputs = np.column_stack([slots[slots >= 0], np.flatnonzero(slots >= 0)])
-            w = f.layout.workspace(self._system._shared) if f.layout else f.memory.workspace()
-            return Executable(program), w, inputs, outputs, slots.shape
-
-        arrays = [self._checked(name, value) for name, value in arguments.items()]
-        arrays.append(_checks.array("t", t)[..., None])
-        try:
-            batch = np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
-        except ValueError:
-            shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(arguments, arrays, strict=False))
-            raise ModelError(f"The arguments' leading axes do not match: {shapes}, t {np.shape(t)}.") from None
-        play, w, inputs, outputs, shape = self._cache.memo(key, link)
-        states, width = int(np.prod(batch)), int(np.prod(shape))
-        _require_room(states * width)
-        given = np.concatenate([np.broadcast_to(x, (*batch, x.shape[-1])) for x in arrays], axis=-1)
-        found = np.zeros((states, width))
-        loops.each(play.code, w.copy(), given.reshape(states, len(inputs)), inputs, found, outputs)
-        if constrained and not np.isfinite(found).all():
-            raise ModelError("A constraint, or a joint that closes a loop, is not finite at this state.")
-        return found.reshape((*batch, *shape))
-
-    def _checked(self, name: str, value: ArrayLike) -> Array:
-        array = _checks.array(name, value)
-        if not array.ndim:
-            return np.full(self.size, array)
-        if array.shape[-1] != self.size:
-            raise ModelError(
-                f"The last axis of {name} must have an entry for each of the {self.size} joint coordinates, "
-                f"but its shape is {array.shape}."
-            )
-        return array
-
-
-#: A program, the fields that take the arguments after q, and the slots of the result, or -1 where it is zero.
-_Plan = tuple[Program, Sequence[View], Indices]
-
-
-def _require_room(numbers: int) -> None:
-    if numbers > _RESULT_LIMIT:
-        raise ModelError(f"The result would have {numbers:,} numbers, and the limit is {_RESULT_LIMIT:,}.")
+        require_room(self.size**2)
+        return self._batches.run(("matrix", factored), build, {"q": q}, regular=factored)

@@ -35,6 +35,11 @@ HOME = Pose(np.zeros(3), np.array(rotations.IDENTITY))
 def origin(owner: Tag) -> Pose:
     """Roll, pitch and yaw turn about the fixed x, y and z axes, in that order."""
     tag = owner.find("origin")
+    if "quat_xyzw" in tag.attributes:
+        quaternion = np.roll(tag.numbers("quat_xyzw", [0, 0, 0, 1]), 1)
+        if "rpy" in tag.attributes or not quaternion.any():
+            tag.refuse("an <origin> takes either rpy or a quat_xyzw that is not zero.")
+        return Pose(tag.numbers("xyz", [0, 0, 0]), rotations.unit("quat_xyzw", quaternion, 4))
     halves = tag.numbers("rpy", [0, 0, 0]) / 2
     quaternion = HOME.quaternion
     for axis, half in zip(np.eye(3)[halves != 0], halves[halves != 0], strict=True):
@@ -75,7 +80,8 @@ def body(link: Tag, name: str, pose: Pose) -> Body:
     made = Body(
         name, mass, position=pose.then(frame).position, quaternion=pose.quaternion, shapes=shapes(link, frame.position)
     )
-    return made._with_any_inertia(R @ inertia @ R.T)
+    meshed = not made.shapes and any(owner.find("geometry").all("mesh") for owner in link.all("collision"))
+    return made._from_file(R @ inertia @ R.T, meshed=meshed)
 
 
 def faults(bodies: Iterable[Body], leaders: Mapping[str, str | None]) -> str:

@@ -26,7 +26,7 @@ _TYPES = ("revolute", "continuous", "prismatic", "fixed", "floating", "planar")
 _FLOATING_BASE = "floating_base"
 
 
-def load_urdf(path: str | os.PathLike[str], floating_base: bool = False) -> Mechanism:
+def load_urdf(path: str | os.PathLike[str], *, floating_base: bool = False) -> Mechanism:
     """The mechanism in a URDF file, assembled with every joint at zero and its root link at the origin.
 
     Each link is a body, and each fixed joint a weld. The root is welded to the ground, or with `floating_base`

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .frames import Frame
-from .rotations import cross
+from ..frames import Frame
+from ..rotations import cross
 
 #: The states of Wendlandt (1997, figure 5.1).
 APART, SLIDING, STICKING, STUCK, BREAKING_AWAY, UNLOADED = range(1, 7)

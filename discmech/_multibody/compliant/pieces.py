@@ -12,19 +12,19 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from .._checks import Array, Indices
-from .._compile.symbol import symbols
-from .._compile.trace import capital, trace
-from .._errors import ModelError
-from .._model.model import Model, Piece, Report
-from .._model.terms import Function, parameter_symbols
-from . import rotations
+from ..._checks import Array, Indices
+from ..._compile.symbol import symbols
+from ..._compile.trace import capital, trace
+from ..._errors import ModelError
+from ..._model.model import Model, Piece, Report
+from ..._model.terms import Function, parameter_symbols
+from .. import rotations
+from ..forces import sample
+from ..forms import DIRECTORS, Form
+from ..grouping import Traced, grouped
+from ..parts import Parts, Use
+from ..roles import as_force, as_potential
 from .contacts import Contact, Solid
-from .forces import sample
-from .forms import DIRECTORS, Form
-from .grouping import Traced, grouped
-from .parts import Parts, Use
-from .roles import as_force, as_potential
 from .touch import REPORTED, Touch
 
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._checks import Array
-from .._errors import ModelError, unknown
-from . import rotations
-from .body import GROUND
-from .forces import Signal
+from ... import _checks
+from ..._checks import Array
+from ..._errors import ModelError, unknown
+from .. import rotations
+from ..body import GROUND
+from ..forces import Signal
+from ..shapes import Shape
 from .hertz import HERTZ
-from .shapes import Shape
 from .stick_slip import STICK_SLIP
 from .surfaces import NEAREST
 from .touch import Law

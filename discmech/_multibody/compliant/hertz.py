@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .rotations import cross
+from ..rotations import cross
 from .touch import APART, SLIDING, STUCK, UNLOADED, Law, Touch, sliding_friction, tangential
 
 

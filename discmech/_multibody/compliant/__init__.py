@@ -1,0 +1,1 @@
+"""Compliant contact: forces between points or spheres and the surfaces that they press into."""
