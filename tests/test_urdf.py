@@ -1,13 +1,18 @@
 """URDF files: real robots beside Pinocchio, and the faults that files have."""
 
+import sys
+
 import numpy as np
-import pinocchio
 import pytest
 import robots
 from examples import assert_close, slopes
 from scipy.spatial.transform import Rotation
 
 import discmech as dm
+
+if sys.version_info < (3, 15):
+    import pinocchio
+needs_pinocchio = pytest.mark.skipif(sys.version_info >= (3, 15), reason="Pinocchio has no wheel for this Python")
 
 REFUSED = {
     "ur_description/urdf/ur3.urdf": "the robot has no links",
@@ -20,6 +25,7 @@ def pinocchio_matrix(model, q):
     return upper + np.triu(upper, 1).T
 
 
+@needs_pinocchio
 @pytest.mark.parametrize("name", robots.PATHS)
 def test_a_real_robot_agrees_with_pinocchio(name):
     if name in REFUSED:
@@ -45,6 +51,7 @@ def test_a_real_robot_agrees_with_pinocchio(name):
         assert_close(tree.forward_dynamics(q[order], v[order], tau[order]), expected, tolerance)
 
 
+@needs_pinocchio
 def test_a_floating_humanoid_agrees_with_pinocchio():
     tree = robots.load("talos_reduced.urdf", floating_base=True).joint_space()
     model = pinocchio.buildModelFromUrdf(
@@ -187,6 +194,7 @@ def test_every_type_of_joint(load):
     )
 
 
+@needs_pinocchio
 def test_a_quaternion_origin_is_read_as_pinocchio_reads_it(load):
     text = ARM.replace('xyz="0 0 1"', 'quat_xyzw="0.2 -0.4 0.4 0.8"').replace(
         '"arm">\n  <joint', '"arm" version="1.1"><joint'
