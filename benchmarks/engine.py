@@ -3,9 +3,10 @@
 import time
 
 import numpy as np
-from _peers import mujoco_step_seconds, peak_megabytes, step_seconds, verdict
+from _peers import mujoco_runner, peak_megabytes, race, step_seconds, verdict
 
 import discmech as dm
+from discmech._methods.variational import trapezoid
 
 H = 1e-3
 
@@ -16,6 +17,21 @@ def spring_chain(n):
     springs = dm.Term(lambda q, v: -50 * (np.linalg.norm(q[1] - q[0]) - 1) ** 2, np.c_[index[:-1], index[1:]])
     q0 = np.c_[index, 0.3 * np.sin(index), 0.3 * np.cos(2 * index)]
     return dm.Problem(dm.System((n, 3), [masses, springs]), q0=q0, t_end=1.0)
+
+
+def atoms(side):
+    """A cube of Lennard-Jones atoms, each of which feels all the others."""
+
+    def attraction(q, v):
+        inverse = 1 / np.sum((q[1] - q[0]) ** 2) ** 3
+        return 4 * (inverse - inverse**2)
+
+    n = side**3
+    terms = [
+        dm.Term(lambda q, v: v[0] @ v[0] / 2, np.arange(n)[:, None]),
+        dm.Term(attraction, np.transpose(np.triu_indices(n, 1))),
+    ]
+    return dm.Problem(dm.System((n, 3), terms), q0=1.1 * np.array(list(np.ndindex(side, side, side))), t_end=1.0)
 
 
 def main():
@@ -31,13 +47,13 @@ def main():
     verdict("seconds compiling for a new h and new parameters", again.stats.compile_seconds, at_most=0)
 
     print("Memory")
-    dm.integrate(pendulum, h=H, t_end=1e2, save_every=10**9, progress=False)
+    dm.integrate(pendulum, h=H, t_end=1e3, save_every=10**9, progress=False)
     before = peak_megabytes()
     dm.integrate(pendulum, h=H, t_end=1e4, save_every=10**9, progress=False)
-    verdict("MB more at the peak for 1e7 unsaved steps than for 1e5", peak_megabytes() - before, at_most=1)
+    verdict("MB more at the peak for 1e7 unsaved steps than for 1e6", peak_megabytes() - before, at_most=1)
 
     print("One step of the double spherical pendulum")
-    peer = mujoco_step_seconds(2, "Euler", H, 20_000)
+    peer = race({"MuJoCo": mujoco_runner(2, "Euler", H, 20_000)}, 5)["MuJoCo"] / 20_000
     print(f"  MuJoCo's Euler on a two-link chain: {peer * 1e6:.2f} µs")
     costs = {method: step_seconds(pendulum, method, H, 200_000) for method in ("del", "energy-momentum", "rk4")}
     for method, cost in costs.items():
@@ -49,6 +65,12 @@ def main():
     for n, cost in per_mass.items():
         print(f"  {n:,} masses: {cost * 1e9:.0f} ns for each mass and step")
     verdict("cost per mass at 10,000 over that at 100", per_mass[10_000] / per_mass[100], at_most=2)
+
+    print("216 Lennard-Jones atoms, for each pair and step")
+    solved = dm.methods.Variational(trapezoid, name="the same rule through Newton's method")
+    per_pair = [step_seconds(atoms(6), method, H, 100) / (216 * 215 / 2) for method in ("verlet", solved)]
+    print(f"  verlet: {per_pair[0] * 1e9:.1f} ns\n  {solved.name}: {per_pair[1] * 1e9:.1f} ns")
+    verdict("times as fast for being explicit", per_pair[1] / per_pair[0], at_least=2)
 
 
 if __name__ == "__main__":

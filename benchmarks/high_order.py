@@ -1,9 +1,9 @@
 """The time to an accurate answer beside SciPy's DOP853, and the cost of a high order against size."""
 
-import timeit
+from functools import partial
 
 import numpy as np
-from _peers import step_seconds, verdict
+from _peers import race, step_seconds, verdict
 from scipy.integrate import solve_ivp
 
 import discmech as dm
@@ -41,9 +41,7 @@ def main():
         return solve_ivp(rates, (0, 30), start, "DOP853", t_eval=[30], rtol=tolerance, atol=tolerance).y[:6, -1]
 
     tolerance = first_on_target(10 ** -np.arange(9, 13.1, 0.25), scipy_run)
-    peer = min(timeit.repeat(lambda: scipy_run(tolerance), number=1, repeat=5))
-    print(f"  SciPy's DOP853 at a tolerance of {tolerance:.1e}: {peer * 1e3:.0f} ms")
-    times = []
+    runs = {f"SciPy's DOP853 at a tolerance of {tolerance:.1e}": partial(scipy_run, tolerance)}
     for method in (
         Galerkin(3),
         Galerkin(4),
@@ -56,9 +54,12 @@ def main():
             return dm.integrate(problem, method, h=30 / steps, save_every=steps).q[-1]
 
         steps = first_on_target([round(n) for n in np.geomspace(200, 4000, 25)], run)
-        times.append(min(timeit.repeat(lambda steps=steps, run=run: run(steps), number=1, repeat=15)))
-        print(f"  {method.name} in {steps} steps: {times[-1] * 1e3:.1f} ms")
-    verdict("times as fast as SciPy's DOP853", peer / min(times), at_least=30)
+        runs[f"{method.name} in {steps} steps"] = partial(run, steps)
+    seconds = race(runs, 15)
+    for name, total in seconds.items():
+        print(f"  {name}: {total * 1e3:.1f} ms")
+    peer, *ours = seconds.values()
+    verdict("times as fast as SciPy's DOP853", peer / min(ours), at_least=100)
 
     print("galerkin4 on a ball-jointed chain")
     per_link = {n: step_seconds(dm.models.chain(n), "galerkin4", 1e-3, 400, repeats=3) / n for n in (100, 1000)}
