@@ -228,3 +228,20 @@ def test_a_spring_or_damper_on_a_motion_without_inertia_is_refused(load):
     mechanism = dm.Mechanism([dm.Body("node", 0), dm.Body("m", 1, position=X)], sliders, forces=[load])
     with pytest.raises(dm.ModelError, match=r"position of body 'node'.*no inertia"):
         dm.integrate(mechanism.problem(t_end=1), h=0.01)
+
+
+def test_springs_and_dampers_take_the_mechanisms_parameters():
+    def run(k, c, length, /, **parameters):
+        elements = [
+            dm.forces.Spring("ground", "arm", stiffness=k, length=length, at=[[0, 0, 1], [1, 0, 0]]),
+            dm.forces.Damper("ground", "arm", damping=c, at=[[0, 0, 1], [1, 0, 0]]),
+            dm.forces.JointSpring("hinge", stiffness=k, rest=length),
+            dm.forces.JointDamper("hinge", damping=c),
+        ]
+        body = dm.Body("arm", 2.0, [0.02, 0.1, 0.1], [0.5, 0, 0])
+        hinge = dm.joints.Revolute("ground", "arm", at=[0, 0, 0], axis=[0, 1, 0], name="hinge")
+        mechanism = dm.Mechanism([body], [hinge], forces=elements, parameters=dict.fromkeys(parameters, 1.0))
+        return dm.integrate(mechanism.problem(t_end=1, parameters=parameters), h=0.01).q
+
+    swept = run(lambda t, stiffness: stiffness, lambda t, c: c, lambda t, c: 2 * c, stiffness=20.0, c=0.4)
+    assert_close(swept, run(20.0, 0.4, 0.8), 1e-14)

@@ -87,3 +87,8 @@ def test_a_run_without_states_says_so():
 def test_numbers_in_latex():
     row = [Number(0), Number(1, ".0e"), Number(-2, ".2f"), Number(3e-4, ".1e"), Number(np.nan)]
     assert r"$0$ & $1$ & $-2.00$ & $3.0 \times 10^{-4}$ & - \\" in Table("", "abcde", [row]).latex()
+
+
+def test_a_runs_plot_saves_as_a_studys_does(tmp_path):
+    dm.integrate(dm.models.kepler(), h=0.1, t_end=1).plot(path=tmp_path / "energy.pdf")
+    assert (tmp_path / "energy.pdf").read_bytes().startswith(b"%PDF")

@@ -108,7 +108,7 @@ def test_work_precision_has_the_errors_of_convergence_and_compiles_apart():
     problem, steps = dm.models.kepler(0.2), {"del": STEPS, "galerkin4": [0.2, 0.1]}
     study = dm.work_precision(problem, list(steps), h=steps, t_end=2)
     assert np.array_equal(
-        study.errors["del"], dm.convergence(problem, list(steps), h=steps, t_end=2).errors["del"]["q"]
+        study.errors["del"]["q"], dm.convergence(problem, list(steps), h=steps, t_end=2).errors["del"]["q"]
     )
     assert study.compile_seconds["galerkin4"] > 0
     assert (study.seconds["galerkin4"] > 0).all()

@@ -29,7 +29,7 @@ def named_arguments(
     except (TypeError, ValueError):
         return []
     if any(a.kind is a.VAR_POSITIONAL for a in arguments):
-        rest = [a for a in arguments if a.kind is a.KEYWORD_ONLY]
+        rest = [a for a in arguments if a.kind > a.VAR_POSITIONAL]
     else:
         leading, rest = arguments[: len(positional)], arguments[len(positional) :]
         by_position = [a.name for a in leading if a.kind <= a.POSITIONAL_OR_KEYWORD]

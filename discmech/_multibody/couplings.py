@@ -9,7 +9,7 @@ import numpy as np
 from .. import _checks
 from .._errors import ModelError
 from .elements import Constraint, Element
-from .forces import Signal, each_coordinate, sample
+from .forces import Signal, each_coordinate, with_signals
 
 
 def _gear(driver: Any, follower: Any, ratio: Any, offset: Any) -> Any:
@@ -39,10 +39,7 @@ class Prescribed(Constraint):
     """Drives a joint along `position(t)`, or locks it at a constant."""
 
     def __init__(self, joint: str, position: Signal, *, name: str | None = None) -> None:
-        if callable(position):
-            super().__init__(lambda joint, **named: _held(joint, sample(position, named)), joints=[joint], name=name)
-        else:
-            super().__init__(_held, joints=[joint], parameters={"position": position}, name=name)
+        super().__init__(**with_signals(_held, position=position), joints=[joint], name=name)
 
 
 def _overspeed(joint: Any, velocity: Any) -> Any:
@@ -57,9 +54,4 @@ class Motor(Element):
 
     def __init__(self, joint: str, velocity: Signal, *, effort: float = np.inf, name: str | None = None) -> None:
         self._effort = np.inf if effort == np.inf else _checks.positive("A motor's effort", effort)
-        if callable(velocity):
-            super().__init__(
-                lambda joint, **named: _overspeed(joint, sample(velocity, named)), joints=[joint], name=name
-            )
-        else:
-            super().__init__(_overspeed, joints=[joint], parameters={"velocity": velocity}, name=name)
+        super().__init__(**with_signals(_overspeed, velocity=velocity), joints=[joint], name=name)

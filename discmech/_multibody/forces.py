@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._checks import Array
 from .._compile.symbol import Untraceable
 from .._compile.trace import named_arguments
 from .._errors import ModelError
-from .._model.terms import Function
+from .._model.terms import Function, checked_parameters
 from .elements import Centres, Element, Force, Potential
 from .rotations import cross
 
@@ -27,14 +28,30 @@ def sample(signal: Callable[..., Any], named: Mapping[str, Any]) -> Any:
     return np.stack(value) if isinstance(value, list | tuple) else value
 
 
+def with_signals(function: Function, **values: Any) -> dict[str, Any]:
+    """An element's function and parameters, given values of which some may be functions to `sample`."""
+    signals = {key: value for key, value in values.items() if callable(value)}
+    constants = {key: value for key, value in values.items() if key not in signals}
+
+    def sampled(*parts: Any, **named: Any) -> Any:
+        return function(
+            *parts, **{key: sample(signals[key], named) if key in signals else named[key] for key in wanted}
+        )
+
+    wanted = [name for name in signature(function).parameters if name in values or name == "at"]
+    return {"function": sampled if signals else function, "parameters": constants}
+
+
 def _ends(element: Element, centres: Centres) -> Array:
     given = element._parameters.get("at")
     return np.array([centres(name) for name in element.bodies]) if given is None else given
 
 
-def _between(kind: str, at: ArrayLike | None, **numbers: float | None) -> dict[str, Any]:
+def _between(kind: str, at: ArrayLike | None, **numbers: Signal | None) -> dict[str, Any]:
     """The checked parameters of an element between two points."""
-    parameters = {key: _checks.number(f"A {kind}'s {key}", x) for key, x in numbers.items() if x is not None}
+    parameters = {
+        key: x if callable(x) else _checks.number(f"A {kind}'s {key}", x) for key, x in numbers.items() if x is not None
+    }
     return parameters | ({} if at is None else {"at": _checks.array(f"A {kind}'s points `at`", at, (2, 3))})
 
 
@@ -59,20 +76,21 @@ class Spring(Potential):
         first: str,
         second: str,
         *,
-        stiffness: float,
-        length: float | None = None,
+        stiffness: Signal,
+        length: Signal | None = None,
         at: ArrayLike | None = None,
         name: str | None = None,
     ) -> None:
-        parameters = _between("spring", at, stiffness=stiffness, length=length)
-        if parameters.get("length", 0) < 0:
+        self._values = values = _between("spring", at, stiffness=stiffness, length=length)
+        if not callable(length) and values.get("length", 0) < 0:
             raise ModelError(f"A spring's length must not be negative, but it is {length}.")
-        super().__init__(_spring, bodies=[first, second], parameters=parameters, name=name)
+        super().__init__(**with_signals(_spring, **values), bodies=[first, second], name=name)
 
     def _resolve(self, centres: Centres) -> tuple[Function, Mapping[str, Array]]:
         at = _ends(self, centres)
-        parameters = {"length": np.array(np.linalg.norm(at[1] - at[0])), **self._parameters, "at": at}
-        return _spring if parameters["length"] else _slack_spring, parameters
+        values = {"length": np.linalg.norm(at[1] - at[0]), **self._values, "at": at}
+        made = with_signals(_spring if values["length"] else _slack_spring, **values)
+        return made["function"], checked_parameters(made["parameters"])
 
 
 def _damper(a: Any, b: Any, at: Any, damping: Any) -> Any:
@@ -86,13 +104,13 @@ class Damper(Force):
     """A linear damper along the line between the points `at`, by default the centres of mass."""
 
     def __init__(
-        self, first: str, second: str, *, damping: float, at: ArrayLike | None = None, name: str | None = None
+        self, first: str, second: str, *, damping: Signal, at: ArrayLike | None = None, name: str | None = None
     ) -> None:
-        parameters = _between("damper", at, damping=damping)
-        super().__init__(_damper, bodies=[first, second], parameters=parameters, name=name)
+        values = _between("damper", at, damping=damping)
+        super().__init__(**with_signals(_damper, **values), bodies=[first, second], name=name)
 
     def _resolve(self, centres: Centres) -> tuple[Function, Mapping[str, Array]]:
-        return _damper, {**self._parameters, "at": _ends(self, centres)}
+        return self._function, {**self._parameters, "at": _ends(self, centres)}
 
 
 def each_coordinate(name: str, value: Any, joint: Any) -> Any:
@@ -112,8 +130,8 @@ def _joint_spring(joint: Any, stiffness: Any, rest: Any) -> Any:
 class JointSpring(Potential):
     """The energy ½ Σ stiffness (position - rest)² in a joint's coordinates: a rotational spring, in a hinge."""
 
-    def __init__(self, joint: str, *, stiffness: ArrayLike, rest: ArrayLike = 0.0, name: str | None = None) -> None:
-        super().__init__(_joint_spring, joints=[joint], parameters={"stiffness": stiffness, "rest": rest}, name=name)
+    def __init__(self, joint: str, *, stiffness: Signal, rest: Signal = 0.0, name: str | None = None) -> None:
+        super().__init__(**with_signals(_joint_spring, stiffness=stiffness, rest=rest), joints=[joint], name=name)
 
 
 def _joint_damper(joint: Any, damping: Any) -> Any:
@@ -123,8 +141,8 @@ def _joint_damper(joint: Any, damping: Any) -> Any:
 class JointDamper(Force):
     """The effort -damping × velocity in each of a joint's coordinates."""
 
-    def __init__(self, joint: str, *, damping: ArrayLike, name: str | None = None) -> None:
-        super().__init__(_joint_damper, joints=[joint], parameters={"damping": damping}, name=name)
+    def __init__(self, joint: str, *, damping: Signal, name: str | None = None) -> None:
+        super().__init__(**with_signals(_joint_damper, damping=damping), joints=[joint], name=name)
 
 
 def _actuator(joint: Any, effort: Any) -> Any:
@@ -135,10 +153,7 @@ class Actuator(Force):
     """An `effort` in a joint's coordinates, which acts on the child and reacts on the parent."""
 
     def __init__(self, joint: str, effort: Signal, *, name: str | None = None) -> None:
-        if callable(effort):
-            super().__init__(lambda joint, **named: _actuator(joint, sample(effort, named)), joints=[joint], name=name)
-        else:
-            super().__init__(_actuator, joints=[joint], parameters={"effort": effort}, name=name)
+        super().__init__(**with_signals(_actuator, effort=effort), joints=[joint], name=name)
 
 
 def _wrench(body: Any, force: Any, torque: Any, at: Any, follows: Any) -> Any:

@@ -134,12 +134,19 @@ class Trajectory:
             series |= {("contact", f"{name}.{field}"): x for field, x in vars(self.contact(name)).items()}
         return series
 
-    def plot(self, quantity: str = "energy", *, ax: Axes | None = None, **style: Any) -> Axes:
-        """Draw a quantity against time, and return the axes. `style` goes to Matplotlib's `plot`.
+    def plot(
+        self,
+        quantity: str = "energy",
+        *,
+        ax: Axes | None = None,
+        path: str | os.PathLike[str] | None = None,
+        **style: Any,
+    ) -> Axes:
+        """Draw a quantity against time, and return the axes. `path` saves it, and `style` goes to Matplotlib's `plot`.
 
         The quantity is an attribute, such as "q" or "momentum", or the name of one momentum or observation.
         """
-        from .plotting import plot_series
+        from .plotting import plot_series, save_figure
 
         everything = self._series()
         choices = {name: {name: array} for (_, name), array in everything.items()}
@@ -153,7 +160,9 @@ class Trajectory:
             hint = " This run has no states, because it was made with save_states=False." * (self.q is None)
             raise ModelError(f"{unknown('quantity', quantity, choices)}{hint}")
         curves = {label: curve for name, x in choices[quantity].items() for label, curve in _columns(name, x).items()}
-        return plot_series(self.t, curves, quantity, self.method, ax, style)
+        ax = plot_series(self.t, curves, quantity, self.method, ax, style)
+        save_figure(ax, path)
+        return ax
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one .npz file, which `dm.load` reads. An old file stays whole until then."""

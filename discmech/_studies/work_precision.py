@@ -38,14 +38,14 @@ def _time(problem: Problem, method: Method, h: float, t_end: float) -> tuple[flo
 
 
 class WorkPrecision(Tabulated):
-    """By method's name: `errors` in q and `seconds` for each of `h`, which are NaN where the run failed.
+    """By method's name: `errors[name][quantity]` and `seconds` for each of `h`, which are NaN where the run failed.
 
     `compile_seconds` is what this study spent compiling it, and `failures[name][h]` a failed run's message.
     """
 
     def __init__(self, sweep: Sweep, executor: Any) -> None:
         self._sweep, self.h, self.failures = sweep, sweep.h, sweep.failures
-        self.errors = {name: errors["q"] for name, errors in sweep.errors.items()}
+        self.errors = sweep.errors
         self.compile_seconds = sweep.compile_seconds
         cases = [(name, h) for name, steps in self.h.items() for h in steps if h not in self.failures.get(name, ())]
         jobs = [Job(_time, sweep.problem, sweep.methods[name], h, sweep.t_end) for name, h in cases]
@@ -65,7 +65,7 @@ class WorkPrecision(Tabulated):
                 Number(self.compile_seconds[name], ".2f"),
             ]
             for name, steps in self.h.items()
-            for h, error, seconds in zip(steps, self.errors[name], self.seconds[name], strict=True)
+            for h, error, seconds in zip(steps, self.errors[name]["q"], self.seconds[name], strict=True)
         ]
         header = ["method", "h", "error in q", "run seconds", "compile seconds"]
         return Table(f"Error and cost up to t = {self._sweep.t_end:g}", header, rows, self._sweep.notes())
@@ -75,7 +75,7 @@ class WorkPrecision(Tabulated):
         from .._run.plotting import save_figure
         from .plots import error_curves
 
-        curves = {name: (self.seconds[name], errors) for name, errors in self.errors.items()}
+        curves = {name: (self.seconds[name], errors["q"]) for name, errors in self.errors.items()}
         ax = error_curves(ax, curves, "run time (s)", "error in q")
         save_figure(ax, path)
         return ax
