@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numba.core.dispatcher import Dispatcher
 
@@ -41,7 +42,7 @@ def finish(process):
     [
         (["-c", "import discmech"], {"numpy", "casadi", "numba", "llvmlite", "typer", "rich"}),
         (["-m", "discmech", "--help"], {"numpy", "casadi", "numba", "llvmlite"}),
-        (["-c", RUN], {"typer", "rich", "scipy.sparse", "scipy.integrate"}),
+        (["-c", RUN], {"typer", "rich", "scipy.optimize", "scipy.integrate"}),
     ],
     ids=["import", "help", "run"],
 )
@@ -71,6 +72,10 @@ def test_processes_that_start_together_leave_a_cache_that_the_next_one_uses(tmp_
 def test_each_loop_has_one_signature():
     # Numba numbers a function's cached versions, so two processes could give one number to different ones.
     dm.ensemble([dm.models.kepler()] * 8, "verlet", h=0.5, t_end=1)
+    ball = dm.joints.Spherical("ground", "bob", at=[0, 0, 0])
+    space = dm.Mechanism([dm.Body("bob", 2.0, [0.1, 0.2, 0.25], [1, 0, 0])], [ball]).joint_space()
+    states = np.linspace(0, 1, 12).reshape(4, 3)
+    assert np.array_equal(space.mass_matrix(states), space.mass_matrix(np.asfortranarray(states)))
     assert max(len(loop.signatures) for loop in vars(loops).values() if isinstance(loop, Dispatcher)) == 1
 
 

@@ -158,6 +158,8 @@ def _wrap(result: Any) -> Any:
     return result
 
 
+# CasADi raises the processor's invalid flag when it meets a huge constant, and NumPy would warn of that.
+@np.errstate(invalid="ignore")
 def _apply_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     out = options.pop("out", None)
     options.pop("dtype", None)
@@ -186,6 +188,7 @@ def _require_symbolic(target: Any) -> None:
         raise Untraceable("an array of floats cannot hold a symbol; start from np.zeros_like(q) instead")
 
 
+@np.errstate(invalid="ignore")
 def _apply_function(self: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     try:
         return _wrap((_FUNCTIONS.get(func) or func._implementation)(*args, **kwargs))

@@ -96,7 +96,9 @@ class Batches:
         require_room(states * width)
         given = np.concatenate([np.broadcast_to(x, (*batch, x.shape[-1])) for x in arrays], axis=-1)
         found = np.zeros((states, width))
-        loops.each(play.code, w.copy(), given.reshape(states, len(inputs)), inputs, found, outputs)
+        loops.each(
+            play.code, w.copy(), np.ascontiguousarray(given.reshape(states, len(inputs))), inputs, found, outputs
+        )
         if constrained and not np.isfinite(found).all():
             raise ModelError("A constraint, or a joint that closes a loop, is not finite at this state.")
         return found.reshape((*batch, *shape))
