@@ -31,6 +31,9 @@ def packed(value: object) -> bytes:
         before, _packing.active = _packing.active, True
         try:
             return bytes(cloudpickle.dumps(value))
+        except (TypeError, pickle.PicklingError) as error:
+            error.add_note("A problem or method holds this, perhaps in a closure. Threads can run it without pickling.")
+            raise
         finally:
             _packing.active = before
 
@@ -89,5 +92,8 @@ class Portable:
 class Reusable(Portable):
     """Pickles as a whole. A process that gets the same one again has the same object, and all that it compiled."""
 
+    #: Whether it calls a user's Python during a run. That may keep state, so each receiver needs its own copy.
+    _runs_python = False
+
     def __reduce__(self) -> Any:
-        return super().__reduce__() if _packing.active else (_remembered, (packed(self),))
+        return super().__reduce__() if _packing.active or self._runs_python else (_remembered, (packed(self),))

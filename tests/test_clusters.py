@@ -58,6 +58,20 @@ def test_problems_methods_and_results_pickle_with_their_lambdas(problem, method)
     assert copy.deepcopy(problem).replace(t_end=3).t_end == 3
 
 
+def test_each_copy_of_a_handler_or_stepper_has_its_own_state():
+    kicks, noise = np.random.default_rng(0), np.random.default_rng(1)
+    kick = dm.Event(every=0.3, handler=lambda q, v: (q, v + 0.1 * kicks.normal()))
+    noisy = dm.methods.Stepper(lambda system, t, q, p, h: (q + h * p, p + h * noise.normal()))
+    for method in (noisy, dm.methods.Composition(noisy, weights=[0.5, 0.5])):
+        sent = pickle.dumps((dm.models.kepler().replace(events=[kick], t_end=1), method))
+        assert_same_run(*(dm.integrate(*pickle.loads(sent), h=0.1) for _ in range(2)))
+
+
+def test_joint_space_pickles():
+    tree = arm().joint_space()
+    assert again(tree).inverse_dynamics([0.3], [1], [2]) == tree.inverse_dynamics([0.3], [1], [2])
+
+
 def test_errors_and_studies_pickle():
     error = outcome(pendulum(v0=[0, 30, 0]), h=0.1)
     assert_same_run(again(error), error)

@@ -203,6 +203,7 @@ def test_progress_is_one_bar_for_all(capsys):
         (lambda: {"problems": pendulum()}, "needs a list of dm.Problem"),
         (lambda: {"problems": [pendulum(), None]}, r"problems\[1\] is None"),
         (lambda: {"h": -1}, "h must be positive"),
+        (lambda: {"h": 1e-30}, "too small to resolve"),
         (lambda: {"method": "dell"}, "Did you mean 'del'"),
         (lambda: {"method": "verlet"}, "cannot keep constraints"),
         (lambda: {"executor": 4}, "executor must be"),

@@ -72,7 +72,8 @@ def _from_script(path: Path) -> Problem:
     try:
         defined = runpy.run_path(str(path))
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == str(path)]
         kind = "" if isinstance(error, ModelError) else f"{type(error).__name__}: "
         raise ModelError(f"{path}{f', line {lines[-1]}' if lines else ''}: {kind}{error}") from None
     finally:

@@ -82,8 +82,9 @@ def capital(text: str) -> str:
 
 
 def _place(error: Exception) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_LIBRARIES)]
-    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    own = [f" ({Path(file).name}, line {line})" for file, line in places if not file.startswith(_LIBRARIES)]
+    return own[-1] if own else ""
 
 
 def _reason(error: BaseException) -> str:

@@ -49,6 +49,7 @@ class Composition(Method):
         self, base: str | Method, *, order: int | None = None, weights: ArrayLike | None = None, name: str | None = None
     ) -> None:
         self._base = method = registry.get(base)
+        self._runs_python = method._runs_python
         if isinstance(method, Dop853 | Shake | SequentialImpulse):
             raise ModelError(f"{method.name!r} has no step from (q, p) to (q, p) to compose. Use 'rattle' or 'del'.")
         if weights is None:

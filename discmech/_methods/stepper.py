@@ -22,6 +22,8 @@ Step = Callable[[System, float, Array, Array, float], tuple[Any, Any]]
 class Stepper(Method):
     """The method whose step is `step(system, t, q, p, h) -> (q, p)`. It runs as written, untraced."""
 
+    _runs_python = True
+
     def __init__(
         self, step: Step, *, name: str = "stepper", order: int | None = None, preserves: Iterable[str] = ()
     ) -> None:

@@ -16,7 +16,7 @@ from .._compile.graph import STEPS
 from .._compile.native import compiling
 from .._compile.trace import capital, named_arguments
 from .._errors import ModelError
-from .._portable import Reusable
+from .._portable import Portable
 from . import initial
 from .model import Piece
 from .system import System
@@ -25,7 +25,7 @@ from .triggers import Moment, Trigger
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class Event(Reusable):
+class Event(Portable):
     """Occurs where `function(q, v)` crosses zero, or else at the `times`, or after `every` such span of time.
 
     The function is traced, and takes `t` and parameters by name. With `bodies` or `joints` of a mechanism it

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import casadi as ca
 import numpy as np
 
-from .._checks import Array
+from .._checks import EPSILON, Array
 from .._compile.graph import is_finite, round_off
 from .._compile.memory import Call, Memory, View
 from .._compile.native import compiling
@@ -16,9 +16,9 @@ from .._compile.symbol import SX
 from .elements import Element, Multipliers, Unknowns
 from .jacobian import Jacobian, along
 
-_EPSILON, _TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
+_TINY = float(np.finfo(float).tiny)
 #: The tolerances of a correction in the weighted norm and in the plain one.
-_TOLERANCES = ca.DM([4 * _EPSILON, 64 * _EPSILON])
+_TOLERANCES = ca.DM([4 * EPSILON, 64 * EPSILON])
 _ITERATIONS, _PATIENCE = 60, 15
 # The ratios of one correction to the last above which the Jacobian is factored again, round-off is
 # suspected, and a correction from an old Jacobian is thrown away.
@@ -58,7 +58,7 @@ class Newton:
         reference: View,
         *,
         linear: bool = False,
-        leniency: float = _EPSILON,
+        leniency: float = EPSILON,
     ) -> None:
         self._memory, self._unknowns, self._elements = memory, unknowns, elements
         self._multipliers = [group.x for group in multipliers]
@@ -191,7 +191,7 @@ class Newton:
             for e in self._elements
         ]
 
-        def above_noise(field: View, share: float = _EPSILON) -> SX:
+        def above_noise(field: View, share: float = EPSILON) -> SX:
             return jacobian.residuals[field.start].x ** 2 - (share * noise[field.start].x) ** 2
 
         inverse = along(self._unknowns.inverse, x)

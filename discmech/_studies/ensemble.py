@@ -23,6 +23,7 @@ from .._model.system import System
 from .._model.terms import Function
 from .._portable import packed
 from .._run.driver import checked_observers, integrate, step_size
+from .._run.grid import Grid
 from .._run.progress import listener, reporting_to
 from .._run.store import available_memory
 from .._run.together import FEWEST, Settings, together
@@ -97,7 +98,7 @@ def _require_room(problems: Sequence[Problem], settings: Settings) -> None:
     size = 0.0
     for problem in problems:
         if not problem.events:  # one may end the run early
-            rows = 1 + abs(settings.end(problem) - problem.t0) / settings.h / settings.save_every
+            rows = 1 + abs(Grid(problem.t0, settings.h).reach(settings.end(problem))[0]) // settings.save_every
             size += 8 * rows * (3 + 3 * problem.q0.size * settings.save_states)
     if size > 2**26 and size > available_memory():
         raise ModelError(

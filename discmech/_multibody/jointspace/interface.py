@@ -53,6 +53,9 @@ class JointSpace:
         self._batches = Batches(system, self._order)
         self._constrained = bool(unheld(tree, model))
 
+    def __reduce__(self) -> Any:
+        return JointSpace, (self._system,)
+
     def state(self, source: Any) -> tuple[Array, Array]:
         """The q and v of a problem's initial state, or of all the saved states of a run."""
         notes = source.system._model.notes if isinstance(source, Problem) else getattr(source, "_notes", None)
