@@ -22,6 +22,7 @@ def alone(monkeypatch):
     indices, run = [], ensemble._alone
     monkeypatch.setattr(tuning.Debt, "of_compiling", lambda program: tuning.Debt(0))
     monkeypatch.setattr(ensemble, "_JOBS_EACH", 1)
+    monkeypatch.setattr(ensemble, "_LONE_JOBS_EACH", 1)
     monkeypatch.setattr(ensemble, "_alone", lambda problem, k, settings: indices.append(k) or run(problem, k, settings))
     return indices
 

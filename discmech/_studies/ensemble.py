@@ -32,8 +32,9 @@ from .workers import Job, capacity, completed
 
 Outcome = Trajectory | StepError
 
-#: Each worker gets this many jobs, so that none waits long for the others at the end.
-_JOBS_EACH = 4
+#: Each worker gets several jobs, so that none waits long for the others at the end. Jobs in lanes are few, because
+#: setting one up holds Python's lock, and they take about equally long.
+_JOBS_EACH, _LONE_JOBS_EACH = 2, 16
 #: The most members in a job, and the most coordinates of them all.
 _MEMBERS, _COORDINATES = 1024, 2**14
 
@@ -141,7 +142,7 @@ def _shares(problems: Sequence[Problem], settings: Settings, workers: int) -> It
         size = min(widest() * math.ceil(size / widest()), math.ceil(len(group) / workers))
         yield from ((group[first : first + size], len(group)) for first in range(0, len(group), size))
     loners = [k for group in groups.values() if len(group) < FEWEST for k in group]
-    count = min(len(loners), max(_JOBS_EACH**2 * workers, len(loners) // _MEMBERS))
+    count = min(len(loners), max(_LONE_JOBS_EACH * workers, len(loners) // _MEMBERS))
     yield from ((loners[first::count], 1) for first in range(count))
 
 
