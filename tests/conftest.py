@@ -1,4 +1,6 @@
 import matplotlib
+import matplotlib.pyplot as plt
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 matplotlib.use("agg")
@@ -13,3 +15,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")

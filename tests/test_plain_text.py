@@ -17,12 +17,6 @@ NAME = '=1;=2,"<b>[/red]:smile:$\\frac$_%&#{--\x1b[2J\r\n\u202e\udc80'
 SHOWN = r'=1;=2,"<b>[/red]:smile:$\frac$_%&#{--\x1b[2J\r\n\u202e\udc80'
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @cache
 def method():
     return dm.methods.Variational(lambda L, a, b, h: h * L((a + b) / 2, (b - a) / h), name=NAME, order=2)

@@ -15,12 +15,6 @@ from discmech._studies.tables import Number, Table
 kepler = cache(dm.models.kepler)
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @cache
 def comparison():
     return dm.compare(kepler(), ["del", "semi-implicit-euler", "energy-momentum", "rk4"], h=0.01, t_end=1)

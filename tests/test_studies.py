@@ -17,12 +17,6 @@ from discmech.methods import Stepper, Variational
 STEPS = [0.04, 0.02, 0.01, 0.005]
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @cache
 def oscillator():
     return dm.Problem(dm.System(1, lambda q, v: 1.5 * v @ v - 6 * q @ q), q0=[1], t_end=2)

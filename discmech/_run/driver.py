@@ -27,7 +27,7 @@ from .observers import Observer
 from .passage import Chatter, Halt
 from .progress import progress_bar
 from .starting import begin, go_on
-from .store import Store, require_room
+from .store import Store, least_width, require_room
 from .trajectory import Stats, Trajectory
 
 #: Compiled code ignores Ctrl-C, so it returns to Python about this often.
@@ -68,9 +68,8 @@ def integrate(
     h, every = step_size(h), min(_checks.count("save_every", save_every), 2**60)
     t_end = problem.t_end if t_end is None else _checks.number("t_end", t_end)
     if resume is None:
-        # The times, the two diagnostics and the states are known to be saved before anything compiles.
         steps = abs(Grid(problem.t0, h).reach(t_end)[0])
-        require_room(1 + steps // every, 3 + 3 * problem.q0.size * bool(save_states))
+        require_room(1 + steps // every, least_width(problem.q0.size, states=bool(save_states)))
         motion, origin = begin(problem, chosen, h, t_end, q1, states=bool(save_states))
     elif q1 is None:
         motion, origin = go_on(problem, chosen, h, t_end, resume, states=bool(save_states))

@@ -38,9 +38,19 @@ def _no_room(rows: int, size: int) -> ModelError:
     )
 
 
+def fits(size: float) -> bool:
+    """Whether that many bytes fit in the free memory."""
+    return size <= 2**26 or size <= available_memory()
+
+
+def least_width(coordinates: int, *, states: bool) -> int:
+    """The numbers in a row that are known before anything compiles: the time, two diagnostics, and q, v and p."""
+    return 3 + 3 * coordinates * states
+
+
 def require_room(rows: int, width: int) -> None:
     """Refuse a table of that many numbers, if it would not fit in the free memory."""
-    if (size := 8 * rows * width) > 2**26 and size > available_memory():
+    if not fits(size := 8 * rows * width):
         raise _no_room(rows, size)
 
 

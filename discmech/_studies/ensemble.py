@@ -25,7 +25,7 @@ from .._portable import packed
 from .._run.driver import checked_observers, integrate, step_size
 from .._run.grid import Grid
 from .._run.progress import listener, reporting_to
-from .._run.store import available_memory
+from .._run.store import fits, least_width
 from .._run.together import FEWEST, Settings, together
 from .._run.trajectory import Trajectory
 from .workers import Job, capacity, completed
@@ -100,8 +100,8 @@ def _require_room(problems: Sequence[Problem], settings: Settings) -> None:
     for problem in problems:
         if not problem.events:  # one may end the run early
             rows = 1 + abs(Grid(problem.t0, settings.h).reach(settings.end(problem))[0]) // settings.save_every
-            size += 8 * rows * (3 + 3 * problem.q0.size * settings.save_states)
-    if size > 2**26 and size > available_memory():
+            size += 8 * rows * least_width(problem.q0.size, states=settings.save_states)
+    if not fits(size):
         raise ModelError(
             f"These {len(problems):,} runs would take over {size / 1e9:,.1f} GB, more than the memory that is free. "
             "Raise save_every, or pass save_states=False to keep only the diagnostics."
