@@ -45,6 +45,8 @@ class Body(Portable):
     _meshed = False
     #: How its file says to draw it, as JSON data, or None if it is from no file.
     _visuals = None
+    #: The origin of its own frame, from its centre of mass and in its own axes. Only a file's link has it elsewhere.
+    _origin = (0.0, 0.0, 0.0)
 
     def __init__(
         self,
@@ -78,11 +80,11 @@ class Body(Portable):
         body.__dict__.update({key: checks[key](f"The {key} of body {self.name!r}", x) for key, x in values.items()})
         return body
 
-    def _from_file(self, inertia: Array, *, meshed: bool, visuals: list[dict[str, Any]]) -> Body:
+    def _from_file(self, inertia: Array, *, origin: Array, meshed: bool, visuals: list[dict[str, Any]]) -> Body:
         """A copy with an inertia that need not be physical, as in the files of many real robots."""
         body = copy.copy(self)
         body.__dict__["inertia"] = _checks.array(f"The inertia of body {self.name!r}", inertia / 2 + inertia.T / 2)
-        body.__dict__.update(_meshed=meshed, _visuals=visuals)
+        body.__dict__.update(_origin=tuple(origin.tolist()), _meshed=meshed, _visuals=visuals)
         return body
 
     def __repr__(self) -> str:

@@ -88,7 +88,7 @@ def body(link: Tag, name: str, pose: Pose, visuals: list[dict[str, Any]]) -> Bod
         owner.find("geometry").children and not any(primitives([owner], HOME.position))
         for owner in link.all("collision")
     )
-    return made._from_file(R @ inertia @ R.T, meshed=meshed, visuals=visuals)
+    return made._from_file(R @ inertia @ R.T, origin=-frame.position, meshed=meshed, visuals=visuals)
 
 
 def faults(bodies: Iterable[Body], leaders: Mapping[str, str | None]) -> str:
