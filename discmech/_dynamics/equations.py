@@ -102,7 +102,7 @@ class Dynamics(EquationPrograms):
 
     def _diagnosis(self, shared: Array, q: Array, v: Array, t: float) -> Diagnosis:
         """The latest is kept, since the checks that start a run all ask about one state."""
-        key = q.shape, *(np.asarray(x).tobytes() for x in (shared, q, v, t))
+        key = q.shape, shared.tobytes(), q.tobytes(), v.tobytes(), np.asarray(t).tobytes()
         found = self._latest.get(key) or self._diagnosed(shared, q, v, t)[0]
         self._latest = {key: found}
         return found

@@ -37,7 +37,8 @@ class Memo:
             with compiling():
                 if key not in self._memo:
                     self._memo[key] = build()
-        return cast(T, self._memo[key])
+        kept: T = self._memo[key]
+        return kept
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_memo": {}}

@@ -158,15 +158,21 @@ def _always_symmetric(problem: Problem) -> bool:
     return not any(_breaker(system, name, q, v, 0.37) for q, v in states for name in model.symmetries)
 
 
+def _largest(x: Array) -> float:
+    """The largest magnitude. On the few rows of a short run, `max` takes several times as long as `argmax`."""
+    sizes = np.abs(x)
+    return float(sizes.item(sizes.argmax()))
+
+
 def _false_symmetries(problem: Problem, store: Store) -> Iterator[str]:
     system = bound(problem.system)
     for name in system.model.symmetries:
-        J = store["momentum", name].reshape(store.filled, -1)
-        if not (change := np.abs(J - J[0]).max()) > _CHANGED * np.abs(J).max():
+        J = store["momentum", name]
+        if not (change := _largest(J - J[0])) > _CHANGED * _largest(J):
             continue
         points = store.ends(system.model.blocks)
         if store.states:
-            row, shape = np.abs(np.diff(J, axis=0)).max(axis=1).argmax(), points[0][0].shape
+            row, shape = np.abs(np.diff(J, axis=0)).argmax() // J[0].size, points[0][0].shape
             q, v, t = (store["", key][row : row + 2] for key in ("qpt" if system.model.hamiltonian else "qvt"))
             points += zip(q.reshape(2, *shape), v.reshape(2, *shape), t.tolist(), strict=True)
         for point in points:

@@ -187,7 +187,7 @@ class Motion:
 
     def row_at(self, t: float) -> Array:
         """The outputs at the time t, at which an earlier call left the run."""
-        ahead = self.grid.reach(t)[1]
+        ahead = 0.0 if t == self.grid.time(self.k) else self.grid.reach(t)[1]
         return self.row_ahead(ahead) if ahead else self.row()
 
     def row_ahead(self, h: float) -> Array:

@@ -17,6 +17,7 @@ from .._compile.passes.tuning import TieredExecutable
 from .._compile.tracing.graph import is_finite
 from .._dynamics.formulation import add_scalar, add_vector
 from .._methods.scheme import Scheme
+from .._model.model import Memo
 from .._results.records import Key
 
 #: The energy at rest, by which a run's energy error is judged. No trajectory keeps it.
@@ -34,6 +35,7 @@ class Outputs:
         model, assign, native = layout.model, memory.assign, scheme.native
         self.places: dict[Key, tuple[slice, tuple[int, ...]]] = {}
         self.columns = np.zeros(0, dtype=np.int64)
+        self.cache = Memo()
         #: What each column of the work counts towards.
         self.work = model.work
         #: The name of the array that makes a state with q.

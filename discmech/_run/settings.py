@@ -53,7 +53,7 @@ class Settings(Portable):
         observe: Mapping[str, Function] | None,
         save_at: ArrayLike | None = None,
     ) -> Self:
-        if not isinstance(observe or {}, Mapping) or not all(isinstance(name, str) for name in observe or {}):
+        if observe and not (isinstance(observe, Mapping) and all(isinstance(name, str) for name in observe)):
             raise ModelError("observe must be a dict of names and functions, such as {'x': lambda q, v: q[0]}.")
         method, h = registry.get(method), _checks.number("h", h)
         if h <= 0:
@@ -116,7 +116,10 @@ class Span:
 
     def steps(self, k: int, end: float | None) -> int:
         """How many steps reach the index k, and then the time `end` if there is one."""
-        return k - self.first + (end is not None and end != self._start and self._grid.reach(end)[1] != 0)
+        if end is None or end == self._start:
+            return k - self.first
+        remainder = self.remainder if end == self.end and not self.variable else self._grid.reach(end)[1]
+        return k - self.first + (remainder != 0)
 
 
 class Stopwatch:

@@ -44,23 +44,38 @@ def require_room(rows: int, width: int) -> None:
         raise _no_room(rows, size)
 
 
+class _Columns:
+    """Which columns of the outputs' table a store keeps. All the runs of a scheme share this."""
+
+    def __init__(self, outputs: Outputs, *, states: bool) -> None:
+        self.auxiliary = [key for key in outputs.places if key[0] == "auxiliary"]
+        left_out = [] if states else [*_STATES, *self.auxiliary]
+        kept = {key: place for key, place in outputs.places.items() if key not in left_out}
+        #: The shape of one row of each array.
+        self.shapes = {key: shape for key, (_, shape) in kept.items()} | {("", "t"): ()}
+        self.width = sum(map(math.prod, self.shapes.values()))
+        #: Each array's index into the table, and the shape to give that part of it, if it has another.
+        self.parts = [
+            (key, (slice(None), columns if shape else columns.start), shape if len(shape) > 1 else None)
+            for key, (columns, shape) in kept.items()
+        ]
+
+
 class Store:
     """Room for `rows` saved times, of which the first `filled` are in use."""
 
     def __init__(self, outputs: Outputs, observers: Mapping[str, Observer], rows: int, *, states: bool) -> None:
         self._places, self._observers, self.states = outputs.places, observers, states
-        self._auxiliary = [key for key in self._places if key[0] == "auxiliary"]
-        left_out = [] if states else [*_STATES, *self._auxiliary]
-        shapes = {key: (rows, *shape) for key, (_, shape) in self._places.items() if key not in left_out}
+        self._columns = outputs.cache.memo((_Columns, states), lambda: _Columns(outputs, states=states))
+        shapes, self._width = self._columns.shapes.copy(), self._columns.width
         for name, observer in observers.items():
-            shapes["observed", name] = rows, *observer.shape
-        shapes["", "t"] = (rows,)
-        self._width = width = sum(map(math.prod, shapes.values())) // rows
-        require_room(rows, width)
+            shapes["observed", name] = observer.shape
+            self._width += math.prod(observer.shape)
+        require_room(rows, self._width)
         try:
-            self._arrays = {key: np.empty(shape) for key, shape in shapes.items()}
+            self._arrays = {key: np.empty((rows, *shape)) for key, shape in shapes.items()}
         except MemoryError:
-            raise _no_room(rows, 8 * rows * width) from None
+            raise _no_room(rows, 8 * rows * self._width) from None
         self.work, self._fibre = outputs.work, outputs.fibre
         self.filled = 0
         self._ends: list[tuple[float, Array]] = []
@@ -87,17 +102,16 @@ class Store:
             return
         arrays, new = self._arrays, slice(self.filled, self.filled + len(t))
         if self._observers:
-            places = (self._places[key] for key in (*_STATES, *self._auxiliary))
+            places = (self._places[key] for key in (*_STATES, *self._columns.auxiliary))
             q, v, p, *z = (table[:, part].reshape(len(t), *shape) for part, shape in places)
-            named = {name: values for (_, name), values in zip(self._auxiliary, z, strict=True)}
+            named = {name: values for (_, name), values in zip(self._columns.auxiliary, z, strict=True)}
             for name, observer in self._observers.items():
                 arrays["observed", name][new] = observer(q, v, t, p, named)
-        for key, (columns, shape) in self._places.items():
-            if key in arrays:
-                values = table[:, columns if shape else columns.start]
-                arrays[key][new] = values if len(shape) < 2 else values.reshape(len(t), *shape)
+        for key, part, shape in self._columns.parts:
+            arrays[key][new] = table[part].reshape(len(t), *shape) if shape else table[part]
         arrays["", "t"][new], self.filled = t, new.stop
-        self._ends = [*(self._ends[:1] or [(t[0], table[0].copy())]), (t[-1], table[-1].copy())]
+        latest = t[-1], table[-1].copy()
+        self._ends = [self._ends[0] if self._ends else (t[0], table[0].copy()), latest]
 
     def conclude(self, t: float, row: Array) -> None:
         """Keep the state at which an event stopped the run, in place of one already kept for that time."""

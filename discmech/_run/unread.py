@@ -37,10 +37,10 @@ def _unread(problem: Problem, observe: Mapping[str, Function]) -> list[str]:
     if not system.parameters:
         return []
     # Found in the first run, changed or not, so that a new value compiles nothing.
-    read, changed = set(system.model.memo(_read_by_model, partial(_read_by_model, system))), system.changed()
-    if read.issuperset(changed):
+    read = system.model.memo(_read_by_model, lambda: _read_by_model(system))
+    if len(read) == len(system.parameters) or read.issuperset(changed := system.changed()):
         return []
-    read |= _read_by(filter(None, guards_of(problem)[: len(problem.events)]), system)
+    read = read | _read_by(filter(None, guards_of(problem)[: len(problem.events)]), system)
     for name, function in observe.items():
         read.update(arguments_of(name, function, system)[1])
     for k, event in enumerate(problem.events):
