@@ -48,9 +48,15 @@ class Original:
         if found and _latest.get(self._code) in (None, ref(self)):
             self._warn("The model keeps the old value.")
 
-    def before_tracing_again(self) -> None:
+    @property
+    def functions(self) -> tuple[int, ...]:
+        """The identities of the user's functions in it. A built-in element wraps its own anew for each mechanism."""
+        function = self._tracing.function
+        return tuple(map(id, function.signals.values() if hasattr(function, "signals") else [function]))
+
+    def before_tracing_again(self, consequence: str) -> None:
         if self._tracing.has_changed(self._tracing.probes(1)[0]):
-            self._warn("This method traces it again, and so moves the mechanism by the new value.")
+            self._warn(consequence)
 
     def _warn(self, consequence: str) -> None:
         warn(

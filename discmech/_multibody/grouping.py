@@ -42,6 +42,10 @@ class Traced:
     t: SX
 
 
+def originals_of(parts: Parts) -> list[Original]:
+    return list(_originals.get(parts.topology, {}).values())
+
+
 def _touched(parts: Parts, use: Use) -> list[int]:
     return [*use.bodies, *(end for joint in use.joints for end in parts.ends[joint].tolist())]
 
@@ -172,7 +176,9 @@ def _term(
         tracing, held = Tracing(use.function, *arguments, everything, result), taps[:, : taps.shape[1] - len(read)]
         original = known[use.label] = Original(tracing, use.label, on, values, np.hstack([held, all_of_z]))
     elif use.label in known:
-        known[use.label].before_tracing_again()
+        known[use.label].before_tracing_again(
+            "This method traces it again, and so moves the mechanism by the new value."
+        )
     labels = [u.label for u in uses]
     fields = function, on, values[:, used], lambda k, row=None: labels[k], taps
     return UsersTerm(

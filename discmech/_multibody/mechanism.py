@@ -16,19 +16,21 @@ from .._compile.lock import compiling
 from .._dynamics.bound_model import BoundModel
 from .._errors import ModelError, unknown
 from .._model.model import Dependence, Model
+from .._model.originals import Original
 from .._model.terms import checked_parameters
 from .._portable import Portable
 from .._problem.auxiliary import Auxiliary, checked_auxiliary
 from .._problem.control import Controller
 from .._problem.events import Event
-from .._problem.problem import Problem
+from .._problem.problem import Problem, started_by
 from .._problem.system import as_system
-from .assembly import Assembly
+from .assembly import Assembly, Targets
 from .body import Body
 from .contact.compliant.contacts import Contact
 from .couplings import Motor
 from .description import as_card, as_line
 from .elements import Constraint, Force, Potential, Velocity
+from .grouping import originals_of
 from .joints import Joint
 from .jointspace.interface import JointSpace
 from .lowering import Lowering
@@ -58,6 +60,7 @@ class Mechanism(Portable):
     gravity: Array
     parameters: Mapping[str, Array]
     auxiliary: Mapping[str, Auxiliary]
+    _masses: Masses
     _parts: Parts
     _system: BoundModel
 
@@ -92,20 +95,32 @@ class Mechanism(Portable):
         )
         with compiling():
             model = Lowering(parts, QUATERNIONS, gravity, shared).model()
+        if masses.originals:
+            model = replace(model, checks=[*model.checks, masses.compare])
         if masses.names:
             model = replace(model, dependence=Dependence(frozenset(masses.names), partial(_weighed, masses, gravity)))
         # The contacts' discrete states follow those of the parts, and each problem initialises them.
         system = BoundModel(
             model, shared, np.pad(parts.discrete_states, (0, model.discrete_states - len(parts.discrete_states)))
         )
-        self.__dict__.update(collisions=collisions, gravity=gravity, parameters=shared, _parts=parts, _system=system)
+        self.__dict__.update(collisions=collisions, gravity=gravity, parameters=shared)
+        self.__dict__.update(_masses=masses, _parts=parts, _system=system)
 
     def replace(self, **changes: Any) -> Mechanism:
-        """A new mechanism with some arguments changed."""
+        """A new mechanism with some arguments changed. Its functions are traced again."""
         arguments = {field.name: getattr(self, field.name) for field in fields(self) if field.name[0] != "_"}
         for name in changes.keys() - arguments.keys():
             raise unknown("argument", name, arguments)
-        return Mechanism(**arguments | changes)
+        new = Mechanism(**arguments | changes)
+        kept = {original.functions for original in new._originals()}
+        with compiling():
+            for original in self._originals():
+                if original.functions in kept:
+                    original.before_tracing_again("replace traces it again, so the new mechanism has the new value.")
+        return new
+
+    def _originals(self) -> list[Original]:
+        return [*self._masses.originals, *originals_of(self._parts)]
 
     def joint_space(self) -> JointSpace:
         """Its kinematics and dynamics as functions of the joints' coordinates."""
@@ -131,14 +146,15 @@ class Mechanism(Portable):
         `parameters` and `auxiliary` replace the mechanism's values, and the initial values of its auxiliary states.
         """
         system = self._system.with_parameters(parameters)
-        assembly = Assembly(self._parts, system, _checks.number("t0", t0))
-        positions = self._targets("joint_positions", joint_positions)
+        t0, positions = _checks.number("t0", t0), self._targets("joint_positions", joint_positions)
         check_wound_springs(self._parts, positions)
-        assembly.move(positions, self._targets("joint_velocities", joint_velocities), project=project)
-        system = system.with_discrete_states(assembly.discrete_states)
-        q0, v0 = assembly.q.ravel(), assembly.v.ravel()
+        velocities = self._targets("joint_velocities", joint_velocities)
+        start = _Start(t0, positions, velocities, project, system.discrete_states)
         options: dict[str, Any] = {"auxiliary": auxiliary, "events": events, "controller": controller}
-        return Problem(as_system(system), q0=q0, v0=v0, t0=t0, t_end=t_end, **options)
+        q0, v0, discrete_states = start(system)
+        system = system.with_discrete_states(discrete_states)
+        problem = Problem(as_system(system), q0=q0, v0=v0, t0=t0, t_end=t_end, **options)
+        return started_by(problem, start) if system.model.dependence else problem
 
     def _targets(self, argument: str, given: Mapping[str, ArrayLike] | None) -> dict[int, Array]:
         if given is not None and not isinstance(given, Mapping):
@@ -154,6 +170,22 @@ class Mechanism(Portable):
 
     def _repr_html_(self) -> str:
         return as_card(self._parts, self.gravity)
+
+
+@dataclass(frozen=True, eq=False)
+class _Start(Portable):
+    """What was asked of an initial state. Where that leaves a choice, the masses make it."""
+
+    t0: float
+    positions: Targets
+    velocities: Targets
+    project: bool
+    discrete_states: Array
+
+    def __call__(self, system: BoundModel) -> tuple[Array, Array, Array]:
+        assembly = Assembly(parts_of(system.model), system.with_discrete_states(self.discrete_states), self.t0)
+        assembly.move(self.positions, self.velocities, project=self.project)
+        return assembly.q.ravel(), assembly.v.ravel(), assembly.discrete_states
 
 
 def _weighed(masses: Masses, gravity: Array, model: Model, parameters: Mapping[str, Array]) -> Model:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from .. import _checks, _reprs
 from .._checks import Array
+from .._dynamics.bound_model import BoundModel
 from .._errors import ModelError, unknown
 from .._model.model import Model, TracedTerm
 from .._model.originals import compare_originals
@@ -28,6 +29,8 @@ from .regularity import require_enforceable
 from .system import System, as_system, bound
 
 _MEND = " Pass project=True to move the initial data onto the constraints."
+#: Finds q0, v0 and the discrete states for a model whose masses may have a say in them.
+Start = Callable[[BoundModel], tuple[Array, Array, Array]]
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -55,6 +58,8 @@ class Problem(Portable):
     _arguments: Mapping[str, Any]
     #: The events' functions as they were traced. Tracing them again might find other values in their closures.
     _guards: tuple[TracedTerm | None, ...]
+    #: What gave the initial state, unless the caller did.
+    _start: Start | None
     _memo = None
 
     def __init__(
@@ -136,6 +141,7 @@ class Problem(Portable):
             controller=controller,
             _arguments=arguments,
             _guards=tuple(guards),
+            _start=None,
         )
 
     @property
@@ -144,7 +150,10 @@ class Problem(Portable):
         return bound(self.system).at(self.q0, self._fibre, self.t0).p
 
     def replace(self, **changes: Any) -> Problem:
-        """A copy with some arguments changed. New `parameters` and `auxiliary` values join those already given."""
+        """A copy with some arguments changed. New `parameters` and `auxiliary` values join those already given.
+
+        If they change a mechanism's masses, it is assembled again, as `Mechanism.problem` would with those values.
+        """
         arguments = dict(self._arguments)
         for name in changes:
             if name not in arguments:
@@ -155,7 +164,15 @@ class Problem(Portable):
             changes["parameters"] = {**arguments["parameters"], **checked_parameters(changes["parameters"])}
         if changes.get("auxiliary") is not None:
             changes["auxiliary"] = {**arguments["auxiliary"], **checked_values(changes["auxiliary"])}
-        return Problem(**arguments | changes)
+        arguments |= changes
+        start = None if changes.keys() & {"system", "q0", "v0", "p0"} else self._start
+        if start and "parameters" in changes:
+            given = bound(arguments["system"])
+            changed = given.with_parameters(arguments["parameters"])
+            if changed.model is not model_of(self):
+                q0, v0, discrete_states = start(changed)
+                arguments.update(system=as_system(given.with_discrete_states(discrete_states)), q0=q0, v0=v0)
+        return started_by(Problem(**arguments), start)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_memo": None}
@@ -193,11 +210,17 @@ def memo_of(problem: Problem, owner: object) -> dict[Any, Any]:
     return cast(dict[Any, Any], known.get(owner) or known.setdefault(owner, {}))
 
 
+def started_by(problem: Problem, start: Start | None) -> Problem:
+    """Note on a new problem what gave its initial state."""
+    vars(problem)["_start"] = start
+    return problem
+
+
 def altered(problem: Problem, **changes: Any) -> Problem:
     """As `Problem.replace`, but the changes are taken on trust."""
     result = copy.copy(problem)
     vars(result).update(changes, _arguments={**problem._arguments, **changes}, _memo=None)
-    return result
+    return started_by(result, None) if changes.keys() & {"q0", "v0"} else result
 
 
 def started_at(problem: Problem, q: Array, fibre: Array, t: float, discrete_states: Array | None = None) -> Problem:

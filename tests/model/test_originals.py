@@ -174,6 +174,36 @@ def test_a_method_that_traces_a_changed_function_again_says_so():
         dm.integrate(problem, "energy-momentum", h=0.01)
 
 
+#: What is named, and a mechanism in which that function reads k[0].
+READERS = {
+    "The mass of body 'bob'": lambda k: pendulum().replace(bodies=[dm.Body("bob", lambda: k[0], (1, 2, 2.5), X)]),
+    "The inertia of body 'bob'": lambda k: pendulum(parameters={"r": 1.0}).replace(
+        bodies=[dm.Body("bob", 2, lambda r: [r, r, k[0]], X)]
+    ),
+    "The force 'well'": lambda k: pendulum(
+        forces=[forces.Potential(lambda b: k[0] * b.position[2], bodies="bob", name="well")]
+    ),
+    "The force 'coil'": lambda k: pendulum(
+        forces=[forces.Spring("ground", "bob", stiffness=lambda t: k[0], name="coil")]
+    ),
+}
+
+
+@pytest.mark.parametrize("place", READERS)
+def test_a_mechanism_says_which_value_it_has_once_that_has_changed(place):
+    k = [1.0]
+    mechanism = READERS[place](k)
+    mechanism.replace(gravity=-Z)
+    mechanism = READERS[place](k)
+    k[0] = 1.5
+    with pytest.warns(dm.ModelWarning, match=f"{place} reads a value from outside.*keeps the old value"):
+        mechanism.problem(t_end=1)
+    with pytest.warns(dm.ModelWarning, match=f"{place} reads a value from outside.*new mechanism has the new value"):
+        mechanism.replace(gravity=-Z)
+    other = READERS[place](k)
+    mechanism.replace(bodies=other.bodies, forces=other.forces)  # in silence, since the old function is gone
+
+
 def test_many_problems_and_instances_cost_few_calls():
     calls = []
 

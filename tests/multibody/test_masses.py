@@ -52,6 +52,46 @@ def test_problems_with_equal_masses_share_a_model():
     assert light.replace(parameters={"m": 1.0, "k": 1.0}).system._bound.model is light.system._bound.model
 
 
+def struck_pair(**start):
+    """Two bodies on a rod, of which one is given a velocity along it. They share that momentum."""
+    bodies = [dm.Body("a", lambda m: m, [1, 1, 1], velocity=[1, 0, 0]), dm.Body("b", 1.0, [1, 1, 1], [1, 0, 0])]
+    hinge = dm.joints.Revolute("a", "b", at=[0.5, 0, 0], axis=[1, 0, 0], name="hinge")
+    pair = dm.Mechanism(bodies, [hinge], parameters={"m": 1.0, "spare": 0.0})
+    return pair.problem(t_end=1, project=True, **start)
+
+
+def test_new_masses_project_the_given_velocities_again():
+    even = struck_pair()
+    for problem in (even, pickle.loads(pickle.dumps(even)), even.replace(t_end=2).replace(parameters={"m": 9.0})):
+        assert problem.replace(parameters={"m": 3.0}).v0[[0, 7]] == pytest.approx([0.75, 0.75], abs=1e-14)
+    assert np.array_equal(even.replace(parameters={"m": 3.0}).replace(parameters=None).v0, even.v0)
+    assert even.replace(v0=2 * even.v0).replace(parameters={"m": 3.0}).v0[0] == pytest.approx(1, abs=1e-14)
+
+
+def test_new_masses_keep_the_turns_of_a_joint():
+    wound = struck_pair(joint_positions={"hinge": 20.0}).replace(parameters={"m": 3.0})
+    assert dm.integrate(wound, h=0.01, t_end=0.01).joint("hinge").position[0] == pytest.approx(20, abs=1e-13)
+
+
+def test_new_masses_share_out_the_motion_of_a_loop_again():
+    """A five-bar has two freedoms. With one joint named, the least motion decides the other."""
+    points = np.array([[0, 0, 0], [0, 1, 0], [1, 1.7, 0], [2, 1.1, 0], [2.2, 0, 0]])
+    names, masses = ["ground", *"abcd", "ground"], [1.0, lambda m: m, 2.0, 0.5]
+    links = [dm.Body(names[k + 1], masses[k], [0.1] * 3, points[k : k + 2].mean(axis=0)) for k in range(4)]
+    hinges = [dm.joints.Revolute(*names[k : k + 2], at=points[k], axis=[0, 0, 1], name=str(k)) for k in range(5)]
+    five_bar = dm.Mechanism(links, hinges, parameters={"m": 1.0})
+    start = {"t_end": 1, "joint_positions": {"0": 0.2}, "joint_velocities": {"0": 1.0}}
+    light, heavy = (five_bar.problem(**start, parameters={"m": m}) for m in (1.0, 30.0))
+    assert np.abs(light.q0 - heavy.q0).max() > 1e-3 < np.abs(light.v0 - heavy.v0).max()
+    again = light.replace(parameters={"m": 30.0})
+    assert np.array_equal(again.q0, heavy.q0) and np.array_equal(again.v0, heavy.v0)
+
+
+def test_a_state_that_was_found_otherwise_is_not_assembled_again():
+    rest = dm.equilibrium(arm().problem(t_end=1))
+    assert np.array_equal(rest.replace(parameters={"m": 2.0}).q0, rest.q0)
+
+
 def test_joint_space_and_statics_have_the_mass():
     assert arm(m=2.0).joint_space().mass_matrix([0.3])[0, 0] == pytest.approx(2 * (0.125 + 0.25), rel=1e-14)
     rest = dm.equilibrium(arm().problem(t_end=1).replace(parameters={"m": 2.0}))
