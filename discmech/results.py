@@ -5,7 +5,7 @@ from ._multibody.jointspace.interface import JointSpace
 from ._results.part_motions import BodyMotion, ContactMotion, JointMotion
 from ._results.records import Control, Occurrences
 from ._results.trajectory import Stats, Trajectory
-from ._run.events.sampling import JointState, Sample
+from ._run.control.sample import JointState, Sample
 from ._statics.equilibria import Modes
 from ._studies.audit.examination import Finding
 from ._studies.audit.report import Audit

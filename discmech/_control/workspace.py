@@ -13,7 +13,7 @@ from .. import _checks
 from .._checks import Array
 from .._compile.lock import compiling
 from .._compile.tracing.graph import evaluate
-from .._compile.tracing.symbol import SX, column, symbols
+from .._compile.tracing.symbol import SX, Symbol, column, symbols
 from .._compile.tracing.trace import trace
 from .._errors import ModelError
 from .._model.model import Model
@@ -79,7 +79,8 @@ class WorkspaceController(Controller):
                 ca.vec(central.rotation.T @ wrench.reshape((3, 2))),
             )
             function = ca.Function("law", [q, v, t, shared], [ca.cse(ca.densify(result))])
-        super().__init__(_Law(function, feet), period=period, memory={"force": np.zeros(3), "torque": np.zeros(3)})
+        memory = {"force": np.zeros(3), "torque": np.zeros(3)}
+        super().__init__(_Law(function, feet), period=period, memory=memory, traced=True)
         self.__dict__.update(_names=_names(system.model), _masses=_variable_masses(system.model))
 
     def _require_suited(self, model: Model) -> None:
@@ -109,7 +110,19 @@ class _Law:
     def __init__(self, function: ca.Function, feet: Sequence[str]) -> None:
         self._function, self._feet = function, feet
 
-    def __call__(self, state: Any) -> Array:
+    def __call__(self, state: Any) -> Any:
+        result = self._on_symbols(state) if isinstance(state.t, Symbol) else self._on_numbers(state)
+        state.memory["force"], state.memory["torque"] = result[-6:-3], result[-3:]
+        return result[len(self._feet) : -6]
+
+    def _on_symbols(self, state: Any) -> Any:
+        """A singular leg spoils the result, and the run then asks for the cause on numbers."""
+        result = self._function(*map(column, (state.q, state.v, state.t, list(state.parameters.values()))))
+        regular = ca.logic_all(result[: len(self._feet)] > _SINGULAR)
+        result[-1] = ca.if_else(regular, result[-1], np.inf)
+        return symbols(result, (-1,))
+
+    def _on_numbers(self, state: Any) -> Array:
         shared = np.concatenate([np.zeros(0), *(value.ravel() for value in state.parameters.values())])
         result: Array = evaluate(self._function, state.q[None], state.v, np.array([state.t]), shared)[0]
         for foot, regular in zip(self._feet, result, strict=False):
@@ -120,8 +133,7 @@ class _Law:
                 )
         if not np.isfinite(result).all():
             raise ModelError(f"At t = {state.t:.9g}, {USER} has no finite efforts. Check its set point at that time.")
-        state.memory["force"], state.memory["torque"] = result[-6:-3], result[-3:]
-        return result[len(self._feet) : -6]
+        return result
 
 
 def _gains(name: str, value: ArrayLike) -> Any:

@@ -28,10 +28,12 @@ CONTROLLER = "controller"
 class Controller(Portable):
     """Calls `law(state)` once in each `period`, from the start of a run, and holds its result in between.
 
-    The law is plain Python. `state` has `t`, `q`, `v`, `parameters`, `auxiliary` and `memory`. On a mechanism it also
-    has `joint_names`, the flat `joint_positions` and `joint_velocities`, `joint(name)` and `body(name)`, and the law
-    returns the joints' efforts: as one flat array, or as a dict by name. On a system it returns a force shaped
-    like q.
+    The law runs as plain Python. If `traced`, it is called on symbols and compiled into the step, as a Lagrangian is,
+    and must then choose with `np.where`. `period` is in the problem's unit of time.
+
+    `state` has `t`, `q`, `v`, `parameters`, `auxiliary` and `memory`. On a mechanism it also has `joint_names`, the
+    flat `joint_positions` and `joint_velocities`, `joint(name)` and `body(name)`, and the law returns the joints'
+    efforts: as one flat array, or as a dict by name. On a system it returns a force shaped like q.
 
     `memory` holds the first values of the named numbers and arrays in the dict `state.memory`. The law may
     change them. They are saved with the run, and go on when it is resumed.
@@ -40,9 +42,15 @@ class Controller(Portable):
     law: Callable[[Any], Any]
     period: float
     memory: Mapping[str, Array]
+    traced: bool = False
 
     def __init__(
-        self, law: Callable[[Any], Any], *, period: float, memory: Mapping[str, ArrayLike] | None = None
+        self,
+        law: Callable[[Any], Any],
+        *,
+        period: float,
+        memory: Mapping[str, ArrayLike] | None = None,
+        traced: bool = False,
     ) -> None:
         named_arguments(law, "a controller's law", ["state"], ())
         if memory is not None and not isinstance(memory, Mapping):
@@ -52,7 +60,9 @@ class Controller(Portable):
             for name, value in (memory or {}).items()
         }
         period = _checks.positive("A controller's period", period)
-        self.__dict__.update(law=law, period=period, memory=MappingProxyType(values))
+        if traced not in (True, False):
+            raise ModelError(f"traced must be True or False, but it is {traced!r:.60}.")
+        self.__dict__.update(law=law, period=period, memory=MappingProxyType(values), traced=bool(traced))
 
     def _require_suited(self, model: Model) -> None:
         if model.mechanism and not any(model.mechanism.joints.values()):

@@ -27,8 +27,8 @@ from .._results.fingerprint import Source
 from .._results.grid import Grid
 from .._results.trajectory import Trajectory
 from .._warnings import recording, warn
+from .control.sampler import steps_in_period
 from .events.motion import EventfulMotion
-from .events.sampling import steps_in_period
 from .events.schedule import require_room_for
 from .motion import Motion, Snapshot
 from .outputs import Outputs

@@ -18,15 +18,19 @@ from ..._compile.ir.program import Batch, Clear, Copy, If, Program, Stop, While,
 from ..._compile.lock import compiling
 from ..._compile.passes.lanes import Lanes, suits_lanes
 from ..._compile.passes.tuning import Debt, as_batch
+from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
 from ..._methods.scheme import Scheme
 from ..._model.model import Memo
+from ..._problem.control import Controller, controlled
 from ..._problem.problem import Problem, initial_state, model_of
 from ..._problem.system import bound
 from ..._results.checkpoint import Checkpoint
 from ..._results.fingerprint import Source
 from ..._results.trajectory import Stats, Trajectory
 from ..._warnings import recording
+from ..control.compiled import CompiledSampler
+from ..events.motion import EventfulMotion
 from ..invariants import diagnosis
 from ..marcher import NO_PROGRAM, plan_of
 from ..motion import Motion
@@ -48,6 +52,10 @@ def _begin(problem: Problem, settings: Settings) -> tuple[Motion, Checkpoint]:
     return begin(problem, settings.method, settings.h, settings.end(problem), None, states=settings.save_states)
 
 
+def _system(problem: Problem) -> BoundModel:
+    return controlled(bound(problem.system), problem.controller) if problem.controller else bound(problem.system)
+
+
 def _listing(program: Program) -> Iterator[Hashable]:
     """Equal for programs that do the same arithmetic on the same slots."""
     for instruction in flat(program):
@@ -63,12 +71,26 @@ def _listing(program: Program) -> Iterator[Hashable]:
                 yield id(instruction)
 
 
+def _whole_step(motion: Motion) -> Program | None:
+    """The program that takes it from one time of its grid to the next, unless that needs Python."""
+    if not motion.compiled or motion.scheme.control:
+        return None
+    if not isinstance(motion, EventfulMotion):
+        return motion.scheme.step
+    return motion.sampled_step.program if motion.sampled_step and not motion.has_events else None
+
+
+def _sampler(motion: Motion) -> CompiledSampler | None:
+    sampler = motion.sampler if isinstance(motion, EventfulMotion) else None
+    return sampler if isinstance(sampler, CompiledSampler) else None
+
+
 def _form(motion: Motion) -> list[Any]:
     """All that a batch does with a member's workspace."""
     scheme, outputs = motion.scheme, motion.outputs
     fields = {"t": scheme.t, "h": scheme.h, "iterations": scheme.iterations}, scheme.carried
     slots = [[(name, field.start, field.size) for name, field in named.items()] for named in fields]
-    return [type(motion), *_listing(scheme.step), None, *_listing(outputs.program), outputs.columns.tolist(), slots]
+    return [*_listing(_whole_step(motion) or ()), None, *_listing(outputs.program), outputs.columns.tolist(), slots]
 
 
 @dataclass(frozen=True)
@@ -83,10 +105,10 @@ class _Reader:
 
 
 class _Wide:
-    """A scheme's step and outputs for lanes, which compile only once there is enough work to repay that."""
+    """A whole step and the outputs for lanes, which compile only once there is enough work to repay that."""
 
-    def __init__(self, motion: Motion) -> None:
-        self._programs, self._cache = (motion.scheme.step, motion.outputs.program), Memo()
+    def __init__(self, motion: Motion, step: Program) -> None:
+        self._programs, self._cache = (step, motion.outputs.program), Memo()
         self.possible = suits_lanes(self._programs)
         self.lanes, self.debt = Lanes(motion.scheme.memory), Debt.of_compiling(self._programs)
         self._executables: list[Executable] = []
@@ -97,8 +119,12 @@ class _Wide:
                 self._executables = self._executables or [self.lanes.executable(x) for x in self._programs]
         return [executable.code for executable in self._executables]
 
-    def resizer(self, scheme: Scheme) -> Executable:
-        return self._cache.memo(Scheme, lambda: self.lanes.executable(scheme.resizing))
+    def side_codes(self, scheme: Scheme) -> list[Any]:
+        """What a side step executes: the resizing, the scheme's own step, which takes no sample, and the outputs."""
+        step, observe = self.codes()
+        if scheme.step is not self._programs[0]:
+            step = self._cache.memo("step", lambda: self.lanes.executable(scheme.step)).code
+        return [self._cache.memo("resizing", lambda: self.lanes.executable(scheme.resizing)).code, step, observe]
 
 
 def run_batch(
@@ -115,11 +141,10 @@ def run_batch(
     if not pilot or said:  # what was said of the pilot's start may not hold for the others'
         return nothing
     motion, origin = pilot
-    if type(motion) is not Motion or not motion.compiled or motion.scheme.control:
+    step = _whole_step(motion)
+    if step is None or len(motion.w) * len(problems) > _LARGEST:
         return nothing
-    if len(motion.w) * len(problems) > _LARGEST:
-        return nothing
-    wide = motion.scheme.cache.memo((_Wide, motion.outputs), lambda: _Wide(motion))
+    wide = motion.scheme.cache.memo((_Wide, motion.outputs, id(step)), lambda: _Wide(motion, step))
     group = _Group(problems, settings, motion, origin)
     if not wide.possible or not wide.debt.pay(len(problems) * group.cost, ahead=crowd * group.cost):
         return nothing
@@ -143,7 +168,7 @@ class _Group:
         self._readers = [_Reader(pilot.outputs, origin, pilot.notes(), pilot.w)] * len(problems)
         self._one_model = all(model_of(problem) is pilot.system.model for problem in problems)
         self._scheme, self._outputs, self._grid = pilot.scheme, pilot.outputs, pilot.grid
-        self._every = settings.every
+        self._every, self._sampler = settings.every, _sampler(pilot)
         self._span = Span(self._grid, 0, self._grid.t0, settings.end(problems[0]), settings)
         #: The times of `save_at` that have no row yet.
         self._pending = self._span.save_at.inner if self._span.save_at else NO_TIMES
@@ -162,13 +187,19 @@ class _Group:
         self._common = wide.lanes.alive.start
         w = np.zeros((scheme.memory.size, len(self._problems)))
         self._start(w)
+        if self._sampler:
+            self._well &= self._sampler.programs.execute.attempt(w) == 0
         self._open_stores()
         self._observe(w, self._grid.t0)
         scheme.iterations.of(w)[:] = 0
         packs = wide.lanes.packed(w, self._well)
         (self._march_aside if len(self._pending) else self._march)(wide, packs, report)
         w = np.ascontiguousarray(wide.lanes.unpacked(packs)[:, : len(self._problems)])
-        self._carried = {name: field.of(w).T.copy() for name, field in scheme.carried.items()}
+        fields = scheme.carried | ({"sampled": self._sampler.programs.sampled} if self._sampler else {})
+        self._carried = {
+            name: fields[name].of(w).T.copy() if name in fields else np.tile(values, (len(self._problems), 1))
+            for name, values in self._pilot.carried.items()
+        }
         if self._span.ends_apart:
             for h in scheme.last_steps(self._span.remainder, self._grid.h) if self._span.remainder else ():
                 with np.errstate(all="ignore"):  # the dead hold rubbish
@@ -187,7 +218,8 @@ class _Group:
         for k in np.flatnonzero(~self._well).tolist():
             with suppress(ModelError), recording(quiet=True) as said:
                 motion, origin = _begin(self._problems[k], self._settings)
-                if not said and (motion.outputs is self._outputs or (form and _form(motion) == form)):
+                same = motion.outputs is self._outputs and _whole_step(motion) is _whole_step(self._pilot)
+                if not said and (same or (form and _form(motion) == form)):
                     w[: len(motion.w), k], self._well[k] = motion.w[: len(w)], True
                     self._readers[k] = _Reader(motion.outputs, origin, motion.notes(), motion.w)
 
@@ -195,7 +227,7 @@ class _Group:
         """Start at once all those whose equations are solvable, and as redundant as the pilot's."""
         scheme, pilot, t = self._scheme, self._pilot, self._grid.t0
         dynamics, model, system = scheme.dynamics, scheme.layout.model, pilot.system
-        shared = np.array([bound(problem.system).shared for problem in self._problems]).T
+        shared = np.array([_system(problem).shared for problem in self._problems]).T
         states = np.array([initial_state(problem) for problem in self._problems])
         q, v = np.moveaxis(states.reshape(-1, 2, model.blocks, model.size), 0, -1)
         redundant = dynamics.redundant.of(pilot.w)[0]
@@ -208,10 +240,22 @@ class _Group:
         scheme.t.of(w)[:], scheme.h.of(w)[:] = self._grid.time(0), self._grid.h
         pilot.prepare(w)
         dynamics.redundant.of(w)[:] = redundant
+        if self._sampler:
+            self._set_up_laws(
+                self._sampler, w, [self._problems[k].controller for k in np.flatnonzero(regular).tolist()]
+            )
         with recording(quiet=True) as said:
             scheme.validate(system, q, v, t)
             scheme.start(w, system, q, v)
         columns[:, regular], self._well[regular] = w[: len(columns)], not said
+
+    def _set_up_laws(self, pilot: CompiledSampler, w: Array, controllers: Sequence[Controller | None]) -> None:
+        scheme, system = self._scheme, self._pilot.system
+        samplers = {x: CompiledSampler(x, scheme, system) for x in dict.fromkeys(controllers) if x}
+        for column, controller in zip(w.T, controllers, strict=True):
+            if not controller or samplers[controller].programs is not pilot.programs:
+                raise ModelError("The members' laws differ.")
+            samplers[controller].set_up(column, self._readers[0].origin.grid)
 
     def _open_stores(self) -> None:
         traces: dict[str, Any] = {}
@@ -250,7 +294,7 @@ class _Group:
         grid, span, lanes, n = self._grid, self._span, wide.lanes, len(self._problems)
         slots = np.append(self._outputs.columns, lanes.alive.start)
         columns = (lanes.width * slots + np.arange(lanes.width)[:, None]).ravel()
-        plan = plan_of(self._scheme, [wide.resizer(self._scheme).code, *wide.codes()], columns, grid.t0, lanes.width)
+        plan = plan_of(self._scheme, wide.side_codes(self._scheme), columns, grid.t0, lanes.width)
         room, spares = max(1, _TABLE_SIZE // (n * len(slots))), np.empty((2, packs.shape[1]))
         k, chunk = 0, max(1, _CHUNK // (len(packs) * self._per_step))
         while (k < span.last or len(self._pending)) and self._well.any():
@@ -263,7 +307,7 @@ class _Group:
                 if k < last:
                     steps, until = (k, last, NEVER), grid.time(last)
                     side_steps.march(
-                        plan.step, NO_PROGRAM, plan, w, spares, grid.h, steps, until, times, rows, times.copy()
+                        wide.codes()[0], NO_PROGRAM, plan, w, spares, grid.h, steps, until, times, rows, times.copy()
                     )
                 else:
                     side_steps.side_steps(plan, w, spares[1], grid.time(k), grid.h, times, rows)

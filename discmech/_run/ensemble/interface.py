@@ -20,10 +20,12 @@ from ..._methods.method import Method
 from ..._model.model import Model
 from ..._model.terms import Function
 from ..._portable import packed
+from ..._problem.control import Controller
 from ..._problem.problem import Problem, altered, model_of
 from ..._problem.system import as_system, bound
 from ..._results.trajectory import Trajectory
 from ..._warnings import recording, warn
+from ..control.traced import traced_law
 from ..driver import integrate
 from ..progress import listener, reporting_to
 from ..save_at import require_within
@@ -143,15 +145,28 @@ def _structure(system: BoundModel) -> Hashable:
     return system.model.shape, *((name, value.shape) for name, value in system.parameters.items()), *terms
 
 
+def _form_of_law(controller: Controller, model: Model) -> Hashable:
+    """The same for controllers that can share lanes, and None for one that cannot."""
+    if controller.traced:
+        with suppress(ModelError):  # its own run will say what is wrong
+            memory = ((name, value.shape) for name, value in controller.memory.items())
+            return traced_law(controller, model).form, controller.period, *memory
+    return None
+
+
 def _shares(problems: Sequence[Problem], settings: Settings, workers: int) -> Iterator[tuple[list[int], int]]:
     """The members of each job, and how many in all could share lanes with them."""
     groups: dict[Hashable, list[int]] = defaultdict(list)
     uses = Counter(model_of(problem) for problem in problems)
+    laws: dict[Controller | None, Hashable] = {}
     for k, problem in enumerate(problems):
-        system, eventful = bound(problem.system), problem.events or problem.controller or settings.method._adaptive
+        system, law = bound(problem.system), laws.get(problem.controller)
+        if problem.controller and problem.controller not in laws:
+            law = laws[problem.controller] = _form_of_law(problem.controller, system.model)
+        eventful = problem.events or (problem.controller and not law) or settings.method._adaptive
         # Members of one model also start together, so only those that have too little company look further.
         kin = system.model if uses[system.model] >= FEWEST else _structure(system)
-        groups[k if eventful else (kin, problem.t0, settings.end(problem))].append(k)
+        groups[k if eventful else (kin, law, problem.t0, settings.end(problem))].append(k)
     for group in (group for group in groups.values() if len(group) >= FEWEST):
         size = min(len(group) / (_JOBS_EACH * workers), _MEMBERS, _COORDINATES / problems[group[0]].q0.size)
         # Lanes are filled, but not at the price of an idle worker.

@@ -134,7 +134,8 @@ class Detector:
         kept = {field: memory.like(field) for field in (*scheme.carried.values(), scheme.iterations, *monitored)}
         tick = assign({scheme.t: scheme.t.x + scheme.h.x})
         check: Program = [tick, look, test, Stop(crossed, lambda w: Failure("an event may occur")), accept]
-        self.step = TieredExecutable([[Copy(copy, field) for field, copy in kept.items()], scheme.step, check])
+        self.program: Program = [[Copy(copy, field) for field, copy in kept.items()], scheme.step, check]
+        self.step = TieredExecutable(self.program)
         self.undo = Executable([Copy(field, copy) for field, copy in kept.items()])
         self.look, self.check, self.accept, self.observe = map(Executable, (look, check, accept, scheme.observe))
 

@@ -1,4 +1,4 @@
-"""A motion with events or a controller. It marches in compiled code from one of them to the next."""
+"""A motion with events or a controller. It marches in compiled code from one that needs Python to the next."""
 
 from __future__ import annotations
 
@@ -17,17 +17,27 @@ from ..._problem.control import Controller
 from ..._problem.triggers import Trigger
 from ..._results.grid import Grid
 from ..._results.records import Key
+from ..control.compiled import CompiledSampler, SampledStep
+from ..control.sampler import Sampler, steps_in_period
 from ..motion import Marched, Motion, Snapshot
 from ..outputs import Outputs
 from ..rows import Rows, before, earliest
 from .event_step import EventStep, Halt, Outset
-from .guards import detector
+from .guards import Detector, detector
 from .log import Log
-from .sampling import Sampler, steps_in_period
+
+
+def _sampled_step(sampler: CompiledSampler, scheme: Scheme, watching: Detector | None) -> SampledStep:
+    changed = [*scheme.carried.values(), scheme.iterations, *scheme.native.layout.monitored]
+    changed += [field for pair in watching.memories for field in pair] if watching else []
+    return scheme.cache.memo(
+        (sampler.programs, watching, len(changed)),
+        lambda: SampledStep(sampler.programs, watching.program if watching else scheme.step, changed),
+    )
 
 
 class EventfulMotion(Motion):
-    """The state stays on the grid. A run that ends between two of its times keeps that last state as the `tip`.
+    """The state stays on the grid. With events, a run that ends between its times keeps that state as the `tip`.
 
     To go on from there it takes the whole step again, and passes in silence the events that it has `seen`.
     """
@@ -43,24 +53,39 @@ class EventfulMotion(Motion):
     ) -> None:
         # These add fields, so they come before the workspace.
         self._period = steps_in_period(controller, abs(grid.h)) if controller else sys.maxsize
-        self._sampler = controller and Sampler(controller, scheme, system)
+        self.sampler = controller and (CompiledSampler if controller.traced else Sampler)(controller, scheme, system)
         self._detector = detector(scheme, triggers) if triggers else None
+        self._detecting = bool(self._detector and self._detector.values.size)
+        #: The whole step, if it takes its own samples.
+        self.sampled_step: SampledStep | None = None
+        if isinstance(self.sampler, CompiledSampler):
+            self.sampled_step = _sampled_step(self.sampler, scheme, self._detector if self._detecting else None)
         super().__init__(scheme, outputs, system, grid)
         self._triggers, self._controller = triggers, controller
         self._log = Log(system.model.shape, momenta=system.model.hamiltonian)
         self._event_step = self._detector and EventStep(self, self._detector, triggers, self._log)
         self._own = [*self.carried.values(), scheme.t.of(self.w), scheme.h.of(self.w)]
         self._sampled, self._seen = np.full(1, -1.0), np.zeros(1)
+        if isinstance(self.sampler, CompiledSampler):
+            self.sampler.set_up(self.w, grid)
+            self._sampled = self.sampler.programs.sampled.of(self.w)
         self._tip = np.full(sum(field.size for field in self._own), np.nan)
         self.carried |= {"sampled": self._sampled, "seen": self._seen, "tip": self._tip, "logged": self._log.count}
         #: The index up to which the detector has followed the motion, step by step.
         self._followed = -1
         #: Of the step that was last taken from Python.
         self._legs: Sequence[Outset] = ()
-        self._detecting = bool(self._detector and self._detector.values.size)
         if self._detector and self._event_step:
             self.carried |= self._event_step.carried
             self._marching = self._detector.step if self._detecting else self.step
+        if not self.compiled:
+            self.sampled_step = None
+        elif self.sampled_step:
+            self._marching = self.sampled_step.execute
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._triggers)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.k, {name: values.copy() for name, values in self.carried.items()})
@@ -93,15 +118,18 @@ class EventfulMotion(Motion):
         self._log.count[:] = 0
 
     def attend(self) -> Exception | None:
-        if self._sampler and self.k % self._period == 0 and self._sampled[0] < self.k:
+        if self.sampler and self.k % self._period == 0 and self._sampled[0] < self.k:
             try:
-                self._sampler(self.w, self.grid.time(self.k))
+                self.scheme.t.of(self.w)[:] = self.grid.time(self.k)
+                self.sampler(self.w)
             except Exception as error:
                 return error
             self._sampled[:] = self.k
         return None
 
     def row_at(self, t: float) -> Array:
+        if not self._triggers:
+            return super().row_at(t)
         if np.isnan(self._tip[-1]):
             return self.row()
         earlier, ends = self.snapshot(), np.cumsum([field.size for field in self._own])
@@ -113,6 +141,9 @@ class EventfulMotion(Motion):
             self.restore(earlier)
 
     def row_ahead(self, h: float) -> Array:
+        if not self._triggers:
+            self._legs = [Outset(self.grid.time(self.k), self.grid.h, self.snapshot().carried)]
+            return super().row_ahead(h)
         if halt := self._pass(abs(h)):
             raise halt
         return self.row_at(self.grid.time(self.k) + h)
@@ -173,8 +204,9 @@ class EventfulMotion(Motion):
     def _march(self, last: int, until: float | None, rows: Rows) -> Marched:
         while self._has_step(last, until):
             first, filled, busy = self.k, rows.filled, self._next_busy_step()
-            # The step that ends at a sample is taken apart, since its row must wait for the new efforts.
-            pause = int(min(last, busy, (self.k // self._period + 1) * self._period - 1))
+            # The step that ends at a sample in Python is taken apart, since its row must wait for the new efforts.
+            sample = math.inf if self.sampled_step else (self.k // self._period + 1) * self._period
+            pause = int(min(last, busy, sample - 1))
             if self.k < pause:
                 trouble, overshot = self._march_quietly(pause, self._quiet_until(until), rows)
                 if not trouble and self.k > first:
@@ -214,8 +246,11 @@ class EventfulMotion(Motion):
             self._detector.expect(self.w)
         trouble, overshot = super()._march(last, until, rows)
         self._followed = self.k if self.compiled or not trouble else -1
-        if trouble and not overshot and self._detector and self._detecting and self.compiled:
-            self._detector.undo(self.w)
+        if trouble and not overshot and self.compiled:
+            if self.sampled_step:
+                self.sampled_step.undo(self.w)
+            if self._detector and self._detecting:
+                self._detector.undo(self.w)
             self.restore(Snapshot(self.k, {}))
         return trouble, overshot
 

@@ -1,0 +1,1 @@
+"""Sampling a controller: in Python, or as a part of the compiled step."""

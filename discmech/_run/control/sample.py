@@ -1,0 +1,157 @@
+"""What a controller's law is given, and what it must return, on numbers or on symbols."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ... import _checks
+from ..._checks import Array
+from ..._compile.tracing.symbol import SymbolArray, symbolic
+from ..._errors import ModelError, unknown
+from ..._model.model import Model
+from ..._multibody import rotations
+from ..._problem.control import Controller
+from ..._results.part_motions import BodyMotion
+
+
+@dataclass(frozen=True)
+class JointState:
+    """A joint's coordinates and their rates at one sample: numbers if it has one coordinate, and otherwise arrays."""
+
+    position: Any
+    velocity: Any
+
+
+@dataclass(frozen=True)
+class _Names:
+    """Each body's number, and the columns of each joint that has coordinates."""
+
+    bodies: Mapping[str, int]
+    joints: Mapping[str, slice]
+
+
+@dataclass(frozen=True, repr=False)
+class Sample:
+    """What a controller's law sees. The joints' arrays are flat, in the order of `joint_names`."""
+
+    t: float
+    q: Array
+    v: Array
+    joint_positions: Array
+    joint_velocities: Array
+    parameters: Mapping[str, Array]
+    memory: dict[str, Any]
+    _names: _Names
+    #: The momentum, if the system was given by its Hamiltonian.
+    p: Array | None = None
+    auxiliary: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def joint_names(self) -> tuple[str, ...]:
+        return tuple(self._names.joints)
+
+    def joint(self, name: str) -> JointState:
+        """Its `position` and `velocity`, each one number if it has one coordinate."""
+        if name not in self._names.joints:
+            raise unknown("joint", name, self._names.joints)
+        columns = self._names.joints[name]
+        index = columns.start if columns.stop == columns.start + 1 else columns
+        return JointState(self.joint_positions[index], self.joint_velocities[index])
+
+    def body(self, name: str) -> BodyMotion:
+        """Its `position`, `quaternion`, `velocity` and `angular_velocity`, in world axes."""
+        if name not in self._names.bodies:
+            raise unknown("body", name, self._names.bodies)
+        q, v = (x.reshape(-1, 7)[self._names.bodies[name]] for x in (self.q, self.v))
+        return BodyMotion(q[:3], q[3:], v[:3], rotations.angular_velocity(q[3:], v[3:]))
+
+    def __repr__(self) -> str:
+        return f"<Sample at t = {self.t:g}>" if isinstance(self.t, float) else "<Sample of symbols>"
+
+
+def _slices(sizes: Mapping[str, int]) -> dict[str, slice]:
+    return {name: slice(end - n, end) for (name, n), end in zip(sizes.items(), accumulate(sizes.values()), strict=True)}
+
+
+def _named(flat: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    parts = _slices({name: math.prod(shape) for name, shape in shapes.items()})
+    return {name: flat[part].reshape(shapes[name])[()] for name, part in parts.items()}
+
+
+class Law:
+    """A controller's law on a model, from one flat array of `size` readings to the efforts and then the memory.
+
+    `parts` says where each reading is. Both arrays hold numbers, or both hold symbols.
+    """
+
+    def __init__(self, controller: Controller, model: Model) -> None:
+        self.function, self._model = controller.law, model
+        self._shapes = {name: x.shape for name, x in controller.memory.items()}
+        bodies, joints = (model.mechanism.bodies, model.mechanism.joints) if model.mechanism else ((), {})
+        columns = {name: part for name, part in _slices(joints).items() if joints[name]}
+        self._names = _Names({name: k for k, name in enumerate(bodies)}, columns)
+        n, coordinates = math.prod(model.shape), sum(joints.values())
+        self._efforts = (coordinates,) if model.mechanism else model.shape
+        sizes = {"t": 1, "q": n, "v": n, "p": n * model.hamiltonian, "position": coordinates, "velocity": coordinates}
+        sizes |= {"z": len(model.auxiliary), "parameters": model.shared}
+        sizes |= {"memory": sum(x.size for x in controller.memory.values())}
+        self.parts, self.size = _slices(sizes), sum(sizes.values())
+
+    def __call__(self, readings: Any) -> Any:
+        traced = isinstance(readings, SymbolArray)
+        sample = self._sample(readings, readings[0] if traced else float(readings[0]))
+        result, memory, checked = self.function(sample), sample.memory, _symbols if traced else _checks.array
+        try:
+            efforts = self._flat_efforts(result, checked)
+            if memory.keys() != self._shapes.keys():
+                raise ModelError(f"The memory holds {list(memory)}, but the controller declares {list(self._shapes)}.")
+            kept = [checked(f"The memory {name!r}", memory[name], shape) for name, shape in self._shapes.items()]
+        except ModelError as error:
+            when = "The" if traced else f"At t = {sample.t:.9g}, the"
+            raise ModelError(f"{when} result of the controller's law is unusable. {error}") from None
+        return np.concatenate([x.ravel() for x in (*efforts, *kept)])
+
+    def _sample(self, readings: Any, t: Any) -> Sample:
+        model, (_, q, v, p, positions, velocities, z, shared, memory) = (
+            self._model,
+            (readings[part] for part in self.parts.values()),
+        )
+        return Sample(
+            t,
+            q.reshape(model.shape),
+            v.reshape(model.shape),
+            positions,
+            velocities,
+            _named(shared, model.parameters),
+            _named(memory, self._shapes),
+            self._names,
+            p.reshape(model.shape) if model.hamiltonian else None,
+            model.auxiliary.named(z),
+        )
+
+    def _flat_efforts(self, result: Any, checked: Any) -> list[Any]:
+        joints = self._names.joints
+        if not isinstance(result, Mapping) or not joints:
+            return [checked("The efforts", result, self._efforts)]
+        efforts = {name: np.zeros(part.stop - part.start) for name, part in joints.items()}
+        for name, value in result.items():
+            if name not in joints:
+                raise unknown("joint", name, joints)
+            efforts[name] = checked(f"The effort of joint {name!r}", value, efforts[name].shape)
+        return list(efforts.values())
+
+
+def _symbols(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """As `_checks.array`, for symbols."""
+    try:
+        entries = symbolic(value)
+    except (TypeError, ValueError):
+        raise ModelError(f"{name} must hold real numbers, but it is {value!r:.80}.") from None
+    _checks.array(name, np.zeros(entries.shape), shape)
+    return entries
