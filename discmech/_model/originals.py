@@ -18,6 +18,7 @@ from .model import TracedTerm
 
 #: Only so many problems of a system are compared, and in each only so many instances of a function.
 _PROBLEMS, _INSTANCES = 8, 4
+_MOVES = "This method traces it again, and so moves the mechanism by the new value."
 #: For the code of each function, the original that was last made from it.
 _latest: WeakKeyDictionary[Any, ref[Original]] = WeakKeyDictionary()
 
@@ -54,7 +55,7 @@ class Original:
         function = self._tracing.function
         return tuple(map(id, function.signals.values() if hasattr(function, "signals") else [function]))
 
-    def before_tracing_again(self, consequence: str) -> None:
+    def before_tracing_again(self, consequence: str = _MOVES) -> None:
         if self._tracing.has_changed(self._tracing.probes(1)[0]):
             self._warn(consequence)
 
@@ -63,6 +64,24 @@ class Original:
             f"{capital(self._name)} reads a value from outside, such as a global, that has changed since it was "
             f"traced. {consequence} Make the value a parameter, or bind it with a default argument such as k=k."
         )
+
+
+class Coefficients:
+    """The originals of functions that read only the time and the parameters. They stay out of a pickle too."""
+
+    def __init__(self) -> None:
+        self.originals: list[Original] = []
+
+    def keep(self, tracing: Tracing, name: str) -> None:
+        self.originals.append(Original(tracing, name, np.zeros((1, 0), dtype=np.int64), np.zeros((1, 0))))
+
+    def compare(self, parameters: Array, t: float) -> None:
+        nothing = np.zeros((0, 0))
+        for original in self.originals:
+            original.compare(nothing, nothing, t, parameters, np.zeros(0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"originals": []}
 
 
 @dataclass(frozen=True, eq=False)

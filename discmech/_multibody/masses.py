@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from .._checks import Array
-from .._compile.tracing.agreement import Tracing
 from .._compile.tracing.graph import evaluate, read_by
 from .._compile.tracing.trace import capital
 from .._errors import ModelError
-from .._model.originals import Original
+from .._model.originals import Coefficients
 from .._model.terms import Function, traced
 from .body import Body
 
@@ -23,7 +23,7 @@ class Masses:
 
     def __init__(self, bodies: Sequence[Body], parameters: Mapping[str, Array]) -> None:
         self.names: set[str] = set()
-        self.originals: list[Original] = []
+        self.coefficients = Coefficients()
         self._functions = [
             {
                 quantity: self._trace(given, f"the {quantity} of body {body.name!r}", parameters)
@@ -34,10 +34,7 @@ class Masses:
         ]
 
     def _trace(self, given: Function, label: str, parameters: Mapping[str, Array]) -> tuple[Any, tuple[int, ...]]:
-        def keep(tracing: Tracing) -> None:
-            self.originals.append(Original(tracing, label, np.zeros((1, 0), dtype=np.int64), np.zeros((1, 0))))
-
-        function, shape = traced(given, label, (), (0,), parameters, {}, keep)
+        function, shape = traced(given, label, (), (0,), parameters, {}, partial(self.coefficients.keep, name=label))
         arguments = function.sx_in()
         value, (t, shared) = function(*arguments), arguments[2:4]
         if read_by(value, t):
@@ -47,15 +44,6 @@ class Masses:
         owners = [name for name, x in parameters.items() for _ in range(x.size)]
         self.names.update(owners[k] for k in read_by(value, shared))
         return ca.Function("mass", [shared], [ca.densify(value)]), shape
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"originals": []}
-
-    def compare(self, parameters: Array, t: float) -> None:
-        """Hold the functions to their traces at a problem's parameters."""
-        nothing = np.zeros((0, 0))
-        for original in self.originals:
-            original.compare(nothing, nothing, t, parameters, np.zeros(0))
 
     def of(self, bodies: Sequence[Body], parameters: Mapping[str, Array]) -> list[Body]:
         """The bodies, with the numbers that their functions give for those values."""

@@ -95,8 +95,8 @@ class Mechanism(Portable):
         )
         with compiling():
             model = Lowering(parts, QUATERNIONS, gravity, shared).model()
-        if masses.originals:
-            model = replace(model, checks=[*model.checks, masses.compare])
+        comparisons = [x.compare for x in (masses.coefficients, parts.coefficients) if x.originals]
+        model = replace(model, checks=[*model.checks, *comparisons])
         if masses.names:
             model = replace(model, dependence=Dependence(frozenset(masses.names), partial(_weighed, masses, gravity)))
         # The contacts' discrete states follow those of the parts, and each problem initialises them.
@@ -120,7 +120,7 @@ class Mechanism(Portable):
         return new
 
     def _originals(self) -> list[Original]:
-        return [*self._masses.originals, *originals_of(self._parts)]
+        return [*self._masses.coefficients.originals, *self._parts.coefficients.originals, *originals_of(self._parts)]
 
     def joint_space(self) -> JointSpace:
         """Its kinematics and dynamics as functions of the joints' coordinates."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .._checks import EPSILON, Array, Indices
 from .._errors import ModelError, unknown
 from .._model.model import MechanismRecord, Model
+from .._model.originals import Coefficients
 from .._model.terms import Function, Term
 from .._problem.auxiliary import Auxiliary, initial_values, placed, rate_label
 from .._warnings import warn
@@ -83,6 +84,8 @@ class Parts:
         auxiliary: Mapping[str, Auxiliary],
     ) -> None:
         self.shared = shared
+        #: Those of the contacts that are functions, as they were first traced.
+        self.coefficients = Coefficients()
         self.joints, self.elements, self.ground = joints, elements, ground
         self.shapes: list[Sequence[Shape]] = [*(body.shapes for body in bodies), ground]
         shapes = [shape for listed in self.shapes for shape in listed]

@@ -174,12 +174,19 @@ def test_a_method_that_traces_a_changed_function_again_says_so():
         dm.integrate(problem, "energy-momentum", h=0.01)
 
 
+def ball(**coefficients):
+    body = dm.Body("ball", 1, [1e-3] * 3, Z, shapes=[dm.shapes.Sphere(0.05)])
+    contact = forces.HertzContact("ball", modulus=1e6, name="floor", **coefficients)
+    return dm.Mechanism([body], forces=[contact], ground=[dm.shapes.Plane()], parameters={"mu": 0.3})
+
+
 #: What is named, and a mechanism in which that function reads k[0].
 READERS = {
     "The mass of body 'bob'": lambda k: pendulum().replace(bodies=[dm.Body("bob", lambda: k[0], (1, 2, 2.5), X)]),
     "The inertia of body 'bob'": lambda k: pendulum(parameters={"r": 1.0}).replace(
         bodies=[dm.Body("bob", 2, lambda r: [r, r, k[0]], X)]
     ),
+    "The friction of the contact 'floor'": lambda k: ball(friction=lambda t, mu: mu * k[0]),
     "The force 'well'": lambda k: pendulum(
         forces=[forces.Potential(lambda b: k[0] * b.position[2], bodies="bob", name="well")]
     ),
@@ -202,6 +209,14 @@ def test_a_mechanism_says_which_value_it_has_once_that_has_changed(place):
         mechanism.replace(gravity=-Z)
     other = READERS[place](k)
     mechanism.replace(bodies=other.bodies, forces=other.forces)  # in silence, since the old function is gone
+
+
+def test_a_method_that_traces_a_changed_contact_again_says_so():
+    k = [0.1]
+    problem = ball(friction=lambda t: k[0]).problem(t_end=0.01)
+    k[0] = 0.2
+    with pytest.warns(dm.ModelWarning, match="friction of the contact 'floor'.*This method traces it again"):
+        dm.integrate(problem, "rattle", h=0.01)
 
 
 def test_many_problems_and_instances_cost_few_calls():

@@ -13,10 +13,12 @@ import casadi as ca
 import numpy as np
 
 from ...._checks import Array, Indices
+from ...._compile.tracing.agreement import Tracing
 from ...._compile.tracing.symbol import symbols
-from ...._compile.tracing.trace import capital, trace
+from ...._compile.tracing.trace import capital, named_arguments, trace
 from ...._errors import ModelError
 from ...._model.model import Model, Report, TracedTerm
+from ...._model.originals import Coefficients
 from ...._model.terms import Function, parameter_symbols
 from ... import rotations
 from ...forces import sample
@@ -44,7 +46,9 @@ def _as_element(
     return function
 
 
-def _check_of(name: str, contact: Contact, shared: Mapping[str, Array]) -> Callable[[Array, float], None]:
+def _check_of(
+    name: str, contact: Contact, shared: Mapping[str, Array], coefficients: Coefficients
+) -> Callable[[Array, float], None]:
     """Holds the coefficients that are functions to the rules for those that are numbers."""
     t, (column, named) = ca.SX.sym("t"), parameter_symbols(shared)
     functions = {}
@@ -55,6 +59,8 @@ def _check_of(name: str, contact: Contact, shared: Mapping[str, Array]) -> Calla
             if value.numel() != 1:
                 raise ModelError(f"{capital(label)} must be one number, but its function returns {value.numel()}.")
             functions[key] = ca.Function("coefficient", [column, t], [value])
+            wanted = {each: named[each] for each in named_arguments(signal, label, ["t"], named)}
+            coefficients.keep(Tracing(signal, [symbols(t, ())], wanted, ca.vertcat(t, column), value), label)
 
     def check(parameters: Array, time: float) -> None:
         try:
@@ -71,7 +77,12 @@ def with_contacts(model: Model, parts: Parts, parametrisation: Parametrisation, 
         return model
     roles: dict[str, list[Use]] = {role: [] for role in ("force", "report", "potential", "primer", "update", "watch")}
     owners: list[str] = []
-    checks = [_check_of(name, contact, shared) for name, contact in contacts.items()]
+    if parametrisation is DIRECTORS:
+        for original in parts.coefficients.originals:
+            original.before_tracing_again()
+    else:
+        checks = [_check_of(name, contact, shared, parts.coefficients) for name, contact in contacts.items()]
+        model = replace(model, checks=[*model.checks, *checks])
     discrete_states = model.discrete_states
     function_for = cache(_as_element)  # pairs that share a function compile once
     for name, contact in contacts.items():
@@ -116,7 +127,6 @@ def with_contacts(model: Model, parts: Parts, parametrisation: Parametrisation, 
     reports = [Report(term, REPORTED * pairs[:, None] + np.arange(REPORTED)) for term, pairs in terms("report")]
     return replace(
         model,
-        checks=[*model.checks, *checks],
         initialisers=[term for term, _ in terms("primer")],
         reports={**model.reports, ("contacts", "state"): reports},
         mechanism=model.mechanism and replace(model.mechanism, contacts=dict(Counter(owners))),
