@@ -95,6 +95,10 @@ class Method(Reusable, ABC):
         """The same method with another tolerance for its error, if it has one."""
         return None
 
+    def _around(self, base: Method, share: float = 1.0) -> Method:
+        """Another method, with its steps chosen as this one's are. An adaptive one takes that share of its longest."""
+        return base
+
     def _triggers(self, model: Model) -> Sequence[Trigger]:
         """Events that the method brings, with guards in the model's own coordinates."""
         return impact_triggers(model, self.name)

@@ -13,7 +13,6 @@ import numpy as np
 from .. import _checks
 from .._checks import EPSILON, Array
 from .._errors import ModelError, StepError
-from .._methods.adaptive.method import Adaptive
 from .._methods.composition import Composition
 from .._methods.method import Method
 from .._methods.registry import METHODS
@@ -42,7 +41,7 @@ def _halvings(h: Array) -> Array:
 def _refinements(sampling: Sampling, steps: Mapping[Method, Array]) -> Iterator[Iterable[tuple[Method, float]]]:
     """Series of ever finer runs to try for a reference. A motion that needs adaptive steps in a study does so here."""
     for method, rates in steps.items():
-        if isinstance(method, Adaptive):
+        if method._adaptive:
             yield [(method._around(_ACCURATE, h / rates.max()), h) for h in _halvings(rates).tolist()]
     span = abs(sampling.t_end - sampling.problem.t0)
     if fixed := [h for method, h in steps.items() if not method._adaptive]:

@@ -6,11 +6,9 @@ Pivoting would make the intermediate results jump where the pivot changes, which
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import Any, TypeAlias
 
 import casadi as ca
-
-SX: TypeAlias = Any
+from casadi import SX
 
 
 def solve(A: SX, B: SX) -> SX:

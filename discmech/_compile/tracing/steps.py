@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
 
 import casadi as ca
-
-SX: TypeAlias = Any
+from casadi import SX
 
 
 def _truncated_division(x: SX, y: SX) -> tuple[SX, SX]:

@@ -55,7 +55,6 @@ class Adaptive(Method):
         super().__init__(name or f"adaptive-{method.name}", method.order, method.preserves - {"symplectic"})
 
     def _around(self, base: str | Method, share: float = 1.0) -> Adaptive:
-        """The same control of another method's steps, with that share of the longest step."""
         return Adaptive(base, self._scale, self._longest and share * self._longest)
 
     def _triggers(self, model: Model) -> Sequence[Trigger]:

@@ -4,7 +4,8 @@ With a velocity Vᵢ at each stage, and fᵢ = ∂L/∂q + F at (Qᵢ, Vᵢ, t�
 
     Qᵢ = q₀ + h Σ aᵢⱼVⱼ,    Pᵢ = ∂L/∂v(Qᵢ, Vᵢ) = p₀ + h Σ âᵢⱼfⱼ,
 
-and then q₁ = q₀ + h Σ bⱼVⱼ and p₁ = p₀ + h Σ b̂ⱼfⱼ. A hat marks the coefficients for p.
+and then q₁ = q₀ + h Σ bⱼVⱼ and p₁ = p₀ + h Σ b̂ⱼfⱼ. A hat marks the coefficients for p. Where there is a d with
+Σ dᵢâᵢⱼ = b̂ⱼ, the same p₁ is p₀ + Σ dᵢ(Pᵢ - p₀).
 """
 
 from __future__ import annotations
