@@ -1,5 +1,6 @@
 """Timing, verdicts, and the peers that the benchmarks measure against."""
 
+import os
 import resource
 import sys
 import time
@@ -11,6 +12,9 @@ from exudyn.utilities import RigidBodyInertia
 
 import discmech as dm
 from discmech._run.starting import begin
+
+# A time to compile must not depend on what ran before.
+os.environ["DISCMECH_CACHE"] = "off"
 
 
 def race(runners, rounds, clock=time.thread_time):

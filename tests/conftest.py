@@ -1,4 +1,6 @@
+import os
 import signal
+import tempfile
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -19,6 +21,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The suite starts with an empty cache of its own, which its workers and the processes that they start share."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="discmech-tests-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["DISCMECH_CACHE"] = folder.name
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from .._errors import ModelError, StepError, printable
+from .cache import cache
 
 app = typer.Typer(
     help="Variational and symplectic integration of constrained mechanical systems.",
@@ -132,6 +133,9 @@ def audit_method(
     from . import actions
 
     actions.audit_method(model, method, h, t_end, settings, arguments, output)
+
+
+app.command("cache")(cache)
 
 
 def main() -> None:

@@ -12,6 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
 
 @cache
 def package_digest() -> str:
@@ -22,15 +25,32 @@ def package_digest() -> str:
     return digest.hexdigest()
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own gets its whole compiler ready before it loads anything, and raises on a damaged file or full disk."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
+        except Exception:  # unpickling may raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, result)
+
+
 def cached(decorator: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
-    """Apply one of Numba's decorators. It names its files after the function, so that name takes the digest."""
+    """Apply a decorator of Numba's that compiles later. It names files after the function, so that takes the digest."""
     function.__qualname__ = name = f"{function.__name__}_at_{package_digest()}"
     source = Path(function.__code__.co_filename)
     for path in source.with_name("__pycache__").glob(f"{source.stem}.{function.__name__}_at_*.nb[ci]"):
         if name not in path.name:
             with suppress(OSError):  # the folder may be read-only, or another process may be clearing it too
                 path.unlink()
-    try:
-        return decorator(cache=True, **options)(function)
-    except RuntimeError:  # no folder is writable
-        return decorator(**options)(function)
+    compiled = decorator(**options)(function)
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = _Cache(function)
+    return compiled

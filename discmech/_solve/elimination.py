@@ -18,6 +18,7 @@ from .._compile.ir.kernel import Code, Tape
 from .._compile.ir.memory import Memory, View
 from .._compile.ir.program import Batch
 from .._compile.passes.merge import merged
+from .._compile.reuse import stored
 
 #: The tiles of an operation, as arrays of `_Entry` with None for a structural zero.
 Tile = Any
@@ -90,6 +91,10 @@ class _Form(NamedTuple):
 @lru_cache(maxsize=2048)
 def _trace(operation: Callable[..., None], *forms: _Form) -> tuple[Code | None, int]:
     """The kernel of an operation that changes its first tile, and that tile's new pattern."""
+    return stored(("elimination", operation.__name__, forms), lambda: _traced(operation, forms))
+
+
+def _traced(operation: Callable[..., None], forms: Sequence[_Form]) -> tuple[Code | None, int]:
     tiles = []
     for argument, form in enumerate(forms):
         tile = np.full(form.rows * form.columns, None)

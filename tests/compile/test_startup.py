@@ -7,12 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from numba.core.dispatcher import Dispatcher
 
 import discmech as dm
 from discmech._compile.backend import loops
+from discmech._compile.caching import cached
+
+from support.disks import full_disk
 
 PACKAGE = Path(dm.__file__).parent
 RUN = """
@@ -86,6 +90,26 @@ def test_processes_that_start_together_leave_a_cache_that_the_next_one_uses(tmp_
     assert int(recompiled) == 0
 
 
+def test_a_damaged_loop_is_compiled_again_and_a_full_disk_does_no_harm(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def double(x):
+        return 2 * x
+
+    def hits():
+        loop = cached(numba.njit, double)
+        assert loop(21) == 42
+        return len(loop.stats.cache_hits)
+
+    with full_disk():
+        assert hits() == 0
+    assert [hits(), hits()] == [0, 1]
+    for suffix in ("nbc", "nbi"):
+        [path] = tmp_path.rglob(f"*.{suffix}")
+        path.write_bytes(path.read_bytes()[:40])
+        assert [hits(), hits()] == [0, 1]
+
+
 def test_an_upgrade_of_only_a_called_function_is_not_hidden_by_the_cache(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "discmech", ignore=shutil.ignore_patterns("__pycache__"))
     (copy / "caller.py").write_text(CALLER)
@@ -111,6 +135,7 @@ def test_an_install_works_where_nothing_can_be_written(tmp_path):
     for module in copy.rglob("__init__.py"):
         (module.parent / "__pycache__").touch()
     nowhere, before = str(copy / "__pycache__" / "home"), sorted(tmp_path.rglob("*"))
-    (position, _, origin), errors = finish(start("-c", RUN, folder=tmp_path, HOME=nowhere, XDG_CACHE_HOME=nowhere))
+    places = {"HOME": nowhere, "XDG_CACHE_HOME": nowhere, "DISCMECH_CACHE": ""}
+    (position, _, origin), errors = finish(start("-c", RUN, folder=tmp_path, **places))
     assert float(position) == dm.integrate(dm.models.kepler(), "verlet", h=0.5, t_end=1.0).q[-1, 0]
     assert (Path(origin).parent, errors, sorted(tmp_path.rglob("*"))) == (copy, "", before)

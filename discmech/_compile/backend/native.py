@@ -5,12 +5,14 @@ from __future__ import annotations
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from ..ir.kernel import Code
 from ..lock import compiling, work
+from ..reuse import processor, stored
 from . import emit
 from .simd import SimdKernel, SimdWriter
 
@@ -25,30 +27,32 @@ _compiled: weakref.WeakValueDictionary[tuple[str, int], Library] = weakref.WeakV
 
 
 class Library:
-    """The machine code of some kernels, in an LLVM context that is freed with this object."""
+    """The machine code of some kernels, which is freed with this object.
+
+    Each kernel is an object file of its own, so an edited model finds on disk all those that it still has.
+    """
 
     def __init__(self, kernels: Sequence[Code], width: int, *, optimise: bool) -> None:
         self.optimised = optimise
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        context = llvm.create_context()
+        triple, cpu, features = processor()
+        machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=int(optimise), jit=True)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        weakref.finalize(self, engine.close).atexit = False
         writers = {k.name: SimdWriter(k) if isinstance(k, SimdKernel) else emit.Writer(k, width) for k in kernels}
-        module = llvm.parse_assembly(emit.module(writers.values()), context)
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(),
-            features=llvm.get_host_cpu_features().flatten(),
-            opt=1 if optimise else 0,
-            jit=True,
-        )
-        engine = llvm.create_mcjit_compiler(module, machine)
-        weakref.finalize(self, _close, engine, context).atexit = False
+        for writer in writers.values():
+            code = stored(("machine code", writer.name, optimise), partial(_object_file, writer, machine))
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         self.addresses: dict[str, int] = {name: engine.get_function_address(x.name) for name, x in writers.items()}
 
 
-def _close(engine: Any, context: Any) -> None:
-    engine.close()
-    context.close()
+def _object_file(writer: emit.Writer, machine: Any) -> bytes:
+    # A context keeps every constant that it has seen, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(emit.module([writer]), context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        return bytes(machine.emit_object(module))
 
 
 def load(kernels: Iterable[Code], width: int, *, unoptimised: bool) -> dict[str, Library]:

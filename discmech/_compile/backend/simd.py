@@ -49,7 +49,7 @@ class SimdKernel(Code):
         uses = np.bincount(written.ravel())[written[0]]
         mixed = {a for (name, a), n in zip(stores, uses, strict=True) if name != "add" or n != len(offsets)}
         self.totals = self.common - mixed
-        self.name += f"c{sum(1 << a for a in self.common):x}t{sum(1 << a for a in self.totals):x}"
+        self.name += f"x{width}c{sum(1 << a for a in self.common):x}t{sum(1 << a for a in self.totals):x}"
 
 
 def _runs(entries: Iterable[int]) -> dict[int, range]:

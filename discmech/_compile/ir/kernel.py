@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import casadi as ca
 
-from ..tracing.graph import LOWEST, Graph, Node
+from ..lock import locked
+from ..reuse import Recent, fingerprint, stored
+from ..tracing.graph import LOWEST, Graph, Node, simplified
 from ..tracing.symbol import SX
 
 #: A name, the indices of earlier operations, and a detail: the (argument, entry) of a "load", "put" or "add",
@@ -69,10 +72,29 @@ class Kernel(Code):
         stores: Sequence[Store],
         regions: Sequence[Hashable],
     ) -> None:
-        graph = Graph(inputs, outputs)
-        self.function = graph.function
         self.loads, self.stores, self.regions = loads, stores, regions
-        super().__init__(_Selection(graph, loads, stores, regions).operations, len(regions))
+        labels: dict[Hashable, int] = {}
+        overlaps = tuple(labels.setdefault(region, len(labels)) for region in regions)
+        function = ca.Function("f", [inputs], [outputs])
+        key = "kernel", fingerprint(function), tuple(loads), tuple(stores), overlaps
+
+        def select() -> Code:
+            return Code(_Selection(Graph(inputs, outputs), loads, stores, overlaps).operations, len(regions))
+
+        code, self._function = _kernels.get(
+            key, function.n_instructions(), lambda: (stored(key, select), cache(lambda: simplified(inputs, outputs)))
+        )
+        vars(self).update(vars(code))
+
+    @property
+    def function(self) -> ca.Function:
+        """What it computes from what it loads."""
+        with locked():
+            return self._function()
+
+
+#: Kernels for other models to use again. Their size is their number of operations.
+_kernels: Recent[tuple[Code, Callable[[], ca.Function]]] = Recent(200_000)
 
 
 class Tape:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,15 +14,12 @@ from numpy.typing import ArrayLike
 from ..._checks import Array, Indices
 from ..._errors import ModelError
 from ..lock import compiling
-from ..reuse import Recent, fingerprint
 from ..tracing.graph import evaluate, free_symbols
 from ..tracing.symbol import SX, elements
 from .kernel import Kernel, Slot, Store
 
 #: Says what the instance with a given index is, for error messages.
 Namer = Callable[[int], str]
-#: Kernels for other models to use again. Their size is their number of operations.
-_kernels: Recent[Kernel] = Recent(200_000)
 
 
 class View:
@@ -205,14 +201,8 @@ class Memory:
         inputs = free_symbols(outputs)
         loads = [slot(*self.symbols[entry.element_hash()]) for entry in elements(inputs)]
         starts = [view.start for view, _ in arguments]
-        regions = [starts.index(start) for start in starts]
-        function = ca.Function("f", [inputs], [outputs])
-        kernel = _kernels.get(
-            (fingerprint(function), tuple(loads), tuple(stores), tuple(regions)),
-            function.n_instructions(),
-            lambda: Kernel(inputs, loads, outputs, stores, regions),
-        )
+        kernel = Kernel(inputs, loads, outputs, stores, [starts.index(start) for start in starts])
         offsets = np.empty((max(len(view) for view, _ in arguments), len(arguments)), dtype=np.int64)
         for (view, row), argument in arguments.items():
             offsets[:, argument] = view.offsets[:, row]
-        return [Call(copy.copy(kernel), offsets, name)]  # each use says for itself whether it is rare
+        return [Call(kernel, offsets, name)]

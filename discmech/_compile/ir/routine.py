@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
@@ -45,7 +46,13 @@ class Routine:
 
 @cache
 def _compiled(function: Callable[[int, int, int], None]) -> Any:
-    return cached(partial(numba.cfunc, numba.void(*[numba.int64] * 3)), function, error_model="numpy")
+    def cfunc(**options: Any) -> Any:
+        """As `numba.cfunc`, which would compile at once."""
+        return partial(CFunc, sig=((numba.int64,) * 3, numba.void), locals={}, options=options)
+
+    compiled = cached(cfunc, function, error_model="numpy")
+    compiled.compile()
+    return compiled
 
 
 def subroutine(function: _Function) -> _Function:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ..ir.kernel import STORES, Code, Operation, Tape
+from ..reuse import stored
 
 #: A kernel, and where each of its arguments begins among those of the merged one, as (argument, entry).
 Part = tuple[Code, Sequence[tuple[int, int]]]
 
 
-def merged(parts: Iterable[Part], arity: int) -> Code:
+def merged(parts: Sequence[Part], arity: int) -> Code:
     """The parts in turn, on `arity` arguments that do not overlap."""
+    return stored(("merged", [(kernel.name, places) for kernel, places in parts], arity), lambda: _merged(parts, arity))
+
+
+def _merged(parts: Sequence[Part], arity: int) -> Code:
     tape = Tape()
     held: dict[tuple[int, int], int] = {}
     latest: dict[tuple[int, int], int] = {}

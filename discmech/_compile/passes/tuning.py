@@ -16,6 +16,7 @@ from ..ir.kernel import Code
 from ..ir.memory import Call
 from ..ir.program import Batch, Clear, Copy, If, Instruction, Program, While, flat, instructions, kernels_of
 from ..lock import compiling
+from ..reuse import is_stored, stored
 from .merge import Part, merged
 
 #: Counts of operations: in a program that is merged throughout, in a call that is merged in a longer program, and
@@ -25,6 +26,8 @@ _SMALL_PROGRAM, _SHORT_CALL, _LONGEST = 9_000, 400, 2_500
 _LONG_PROGRAM = 14_000
 #: Tuning an operation takes about as long as executing this many.
 _PRICE = 300_000
+#: Tuning is about this many times as quick when its code is on disk.
+_DISCOUNT = 10
 
 CLEAR = Code([("constant", (), (0.0).hex()), ("put", (0,), (0, 0))], 1)
 COPY = Code([("load", (), (1, 0)), ("put", (0,), (0, 0))], 2)
@@ -163,11 +166,15 @@ class TieredExecutable(Executable):
     """
 
     def __init__(self, program: Program, *, unoptimised: bool = False) -> None:
-        size = sum(kernel.size for kernel in kernels_of(_usual(program)))
+        kernels = kernels_of(_usual(program))
+        size = sum(kernel.size for kernel in kernels)
         unoptimised |= size > _LONG_PROGRAM
         super().__init__(program, unoptimised=unoptimised)
         self._program, self._tuning = program, Tuning(program, simd=True)
-        self.executed, self._debt = self._tuning.executed, Debt(max(self._tuning.compiled, unoptimised * size))
+        self.executed, operations = self._tuning.executed, max(self._tuning.compiled, unoptimised * size)
+        # This only decides when to tune, so it does no harm if another program has the same key.
+        self._key = "tuned", sorted(kernel.name for kernel in kernels), self.executed
+        self._debt = Debt(operations // _DISCOUNT if is_stored(self._key) else operations)
         self._tuned: Executable | None = None
 
     def count(self, executions: int) -> None:
@@ -181,3 +188,4 @@ class TieredExecutable(Executable):
                 # The stops keep their order, and so their statuses. Threads on the old code can finish there.
                 self._tuned = Executable(self._tuning(self._program))
                 self.code = self._tuned.code
+                stored(self._key, lambda: None)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._checks import Array
 from ..lock import locked
-from ..reuse import Recent, fingerprint
+from ..reuse import Recent, fingerprint, stored
 from .symbol import SX, Symbol, column, elements
 
 #: Operations whose result is constant between jumps.
@@ -31,12 +31,16 @@ class Node(NamedTuple):
     value: Any = None
 
 
+def simplified(inputs: SX, outputs: SX) -> ca.Function:
+    """The function in which no subexpression is repeated, and each work slot is one node."""
+    return ca.Function("f", [inputs], [ca.cse(ca.densify(outputs))], {"live_variables": False})
+
+
 class Graph:
     """The operations that compute the column `outputs` from the column of symbols `inputs`."""
 
     def __init__(self, inputs: SX, outputs: SX) -> None:
-        options = {"live_variables": False}  # so that each work slot is one node
-        self.function = function = ca.Function("f", [inputs], [ca.cse(ca.densify(outputs))], options)
+        self.function = function = simplified(inputs, outputs)
         self.nodes: list[Node] = []
         self.outputs = [0] * outputs.numel()
         node_of: dict[int, int] = {}
@@ -124,10 +128,9 @@ def round_off(expression: SX) -> SX:
     """
     inputs = free_symbols(expression)
     function = ca.Function("f", [inputs], [expression])
-    bound: SX = _bounds.get(fingerprint(function), function.n_instructions(), lambda: _bound(inputs, expression))(
-        inputs
-    )
-    return bound
+    key = "round-off", fingerprint(function)
+    bound = _bounds.get(key, function.n_instructions(), lambda: stored(key, lambda: _bound(inputs, expression)))
+    return bound(inputs)
 
 
 def _bound(symbols: SX, expression: SX) -> Any:
