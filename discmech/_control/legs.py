@@ -141,7 +141,7 @@ def workspace_dynamics(limbs: Limbs, links: Mapping[int, Link], gravity: Array) 
         link, above, inertia, bias = links[k], limbs.above[k], P[k], z[k]
         if link.axis.numel():
             PH = inertia @ link.axis
-            share = PH / ca.dot(link.axis, PH)
+            share = PH / (ca.dot(link.axis, PH) + parts.joints[limbs.inboard[k]]._armature)
             inertia = inertia - share @ PH.T
             bias = bias - share * ca.dot(link.axis, bias) + inertia @ (_cross(twists[above]) @ twists[k])
         P[above], z[above] = P[above] + inertia, z[above] + bias

@@ -20,6 +20,7 @@ from .._problem.initial import TOLERANCE
 from .._warnings import listed, warn
 from . import rotations
 from .parts import Parts
+from .rotors import RotorTerm
 
 #: The most that a quaternion changes in one step along the way.
 _STRIDE = 0.2
@@ -173,6 +174,10 @@ class Assembly:
         n, size = self.q.shape
         blocks = self._values(self._model.lagrangian[0], mass_matrix).reshape(n, size, size)
         matrix = scipy.sparse.bsr_array((blocks, np.arange(n), np.arange(n + 1)))
+        rotors = [term.position for term in self._model.lagrangian if isinstance(term, RotorTerm) and term.position]
+        if rotors:
+            slopes = self._constraints(rotors, None, jacobian)[1]
+            matrix = matrix + slopes.T @ slopes
         return matrix + scipy.sparse.diags_array(self._model.weights[1].ravel())
 
     def _unmet(self, G: Any, residual: Array, x: Array) -> Array:

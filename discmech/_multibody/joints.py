@@ -66,6 +66,8 @@ class Joint(ABC):
     #: The unit of each coordinate, if it is known, and whether the joint is given by an axis.
     _units: tuple[str, ...] = ()
     _axial = False
+    #: The inertia that its drive adds to its one coordinate.
+    _armature = 0.0
     #: From a file: the friction that is left out, the name of the damper beside it, and what was odd in the range.
     _friction, _damper, _odd_range = 0.0, "", ""
 
@@ -147,6 +149,7 @@ class Joint(ABC):
             "" if self._at is None else f"at {brief(self._at)}",
             f"axis {brief(self._axes[:, Z])}" * self._axial,
             f"range {brief(self.limits[:2])}" if self.limits else "",
+            f"armature {brief(self._armature)}" if self._armature else "",
         )
 
 
@@ -241,9 +244,13 @@ class _Limited(_OnAxis):
         at: ArrayLike,
         axis: ArrayLike,
         limits: ArrayLike | None = None,
+        armature: float = 0.0,
         name: str | None = None,
     ) -> None:
         super().__init__(parent, child, at=at, axis=axis, name=name)
+        self._armature = _checks.number(f"The armature {self._of}", armature)
+        if self._armature < 0:
+            raise ModelError(f"The armature {self._of} must not be negative, but it is {armature}.")
         if limits is not None:
             given = _checks.array(f"The limits {self._of}", limits, finite=False)
             if given.shape not in ((2,), (4,)) or not given[0] <= given[1] or not (given[2:] > 0).all():
@@ -252,6 +259,11 @@ class _Limited(_OnAxis):
                     f"but they are {given.tolist()!r:.80}."
                 )
             self.limits = Limits(*given.tolist())
+
+    @property
+    def armature(self) -> float:
+        """The inertia that its drive adds: in kg m² for a hinge, and in kg for a slider."""
+        return self._armature
 
 
 class _Turning(_OnAxis):
@@ -263,7 +275,12 @@ class _Turning(_OnAxis):
 
 
 class Revolute(_Limited, _Turning):
-    """A hinge. Its coordinate is the angle about `axis`. Only the method 'sequential-impulse' enforces `limits`."""
+    """A hinge through the point `at`. Its coordinate is the angle about `axis`. Both are in world axes, as assembled.
+
+    `limits` are (lower, upper) in rad, or (lower, upper, effort, velocity). Only the method 'sequential-impulse'
+    enforces them. `armature`, in kg m², is the inertia of a drive's rotor times its gear ratio squared. It adds
+    armature v²/2 to the kinetic energy.
+    """
 
     _units = ("rad",)
 
@@ -276,7 +293,12 @@ class Revolute(_Limited, _Turning):
 
 
 class Prismatic(_Limited):
-    """A slider. Its coordinate is the distance along `axis`. Only the method 'sequential-impulse' enforces `limits`."""
+    """A slider at the point `at`. Its coordinate is the distance along `axis`. Both are in world axes, as assembled.
+
+    `limits` are (lower, upper) in m, or (lower, upper, effort, velocity). Only the method 'sequential-impulse'
+    enforces them. `armature`, in kg, is the inertia of a drive as the joint feels it. It adds armature v²/2 to the
+    kinetic energy, and has no weight.
+    """
 
     _units = ("m",)
 

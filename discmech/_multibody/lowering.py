@@ -23,7 +23,7 @@ from .contact.compliant.terms import with_contacts
 from .elements import Element
 from .frames import Frame
 from .grouping import Traced, grouped
-from .joints import Free, Joint
+from .joints import Free, Joint, Revolute
 from .limits import passed_limits
 from .monitors import monitor
 from .omissions import colliding_shapes, inertia_advice, moving_joints
@@ -32,6 +32,7 @@ from .parts import Parts, Use
 from .reactions import reaction_columns, reaction_reports
 from .roles import as_constraint, as_equations, as_force, as_potential
 from .rotations import cross
+from .rotors import rotor_terms
 from .wrapping import wrapped_springs
 
 #: A principal moment below this share of the largest counts as none.
@@ -67,7 +68,7 @@ class Lowering:
             blocks=n,
             size=parametrisation.size,
             shared=sum(value.size for value in self._shared.values()),
-            lagrangian=[self._bodies(), *potentials],
+            lagrangian=[self._bodies(), *potentials, *rotor_terms(parts, parametrisation)],
             constraints=[
                 replace(rigidity, independent=np.ones(n, dtype=bool), anchor=np.arange(n), intrinsic=True),
                 *joints,
@@ -198,7 +199,15 @@ class Lowering:
         widths = [3, self._parametrisation.size - 3]
         weight = np.repeat(np.column_stack([mass, inertia]), widths, axis=1)
         lacking = np.column_stack([parts.masses == 0, moments[:, 0] <= _THIN * moments[:, 2]])
-        return weight, PRIMAL_REGULARISATION * weight * np.repeat(lacking, widths, axis=1)
+        floor = PRIMAL_REGULARISATION * weight * np.repeat(lacking, widths, axis=1)
+        return weight + np.repeat(self._armatures() * [1, 3 * self._parametrisation.weight], widths, axis=1), floor
+
+    def _armatures(self) -> Array:
+        """For each body, the sum of the armatures of its sliders, and that of its hinges."""
+        sums = np.zeros((len(self._parts.bodies) + 1, 2))
+        for joint, ends in zip(self._parts.joints, self._parts.ends, strict=True):
+            sums[ends, int(isinstance(joint, Revolute))] += joint._armature
+        return sums[:-1]
 
     def _squared_arms(self, joints: NDArray[np.bool_]) -> Array:
         """From each body's centre to the farthest of those joints that is on it."""

@@ -7,6 +7,7 @@ import casadi as ca
 from ..._errors import ModelError
 from ..._model.layout import Layout
 from ..._model.model import Model
+from ..._multibody.rotors import RotorTerm
 from ..method import Method
 from ..scheme import Scheme
 from ..variational.verlet import is_natural
@@ -27,7 +28,7 @@ class EnergyMomentum(Method):
         for term in terms:
             if ca.depends_on(term.mass, term.v):
                 raise ModelError(f"'energy-momentum' needs {term.name(0)} to be quadratic in v. {INSTEAD}")
-        if model.velocity_constraints:
+        if model.velocity_constraints or any(isinstance(term, RotorTerm) for term in model.lagrangian):
             return Nonholonomic(model)
         if all(is_natural(term) for term in terms):
             return ConstantMass(model)

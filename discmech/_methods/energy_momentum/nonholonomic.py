@@ -9,6 +9,9 @@ gradient in q. With the momentum p(q, v) = ∂L/∂v, and A and b taken at the m
 where L̃(q) = L(q, v̄) + p(q, v̄)·(u/h - v̄) - ΔvᵀM(q)Δv/8, which for a constant M is -V and a constant. Multiplying the
 second equation by u/h shows that the energy changes by F·u + μ·b alone. The multiplier γ, which is O(h²), does no work.
 It lets v₁ meet every constraint, without which a composition would stay at order 2.
+
+A mechanism with armature takes this scheme too, since its M varies. The armature's energy is ½ |ds/dt|², and s counts
+as a further coordinate of unit mass, tied to q by a constraint whose multipliers are known. That keeps momentum too.
 """
 
 from __future__ import annotations
@@ -23,6 +26,7 @@ from ..._compile.ir.program import Copy
 from ..._compile.tracing.symbol import SX
 from ..._dynamics.bound_model import BoundModel
 from ..._model.model import Model, momentum
+from ..._multibody.rotors import RotorTerm
 from ..roles import ODD
 from ..symbols import Step
 from .discrete_gradient import DiscreteGradient
@@ -40,7 +44,10 @@ class Nonholonomic(DiscreteGradient):
         layout, dynamics = self.layout, self.dynamics
         self.v = self.carry_sum("v", ODD)
         for step in map(self.symbols, layout.lagrangian):
-            self._add_lagrangian(step)
+            if isinstance(step.term.traced, RotorTerm) and step.term.traced.position:
+                self._add_rotor(self.symbols(layout.bind(step.term.traced.position)))
+            else:
+                self._add_lagrangian(step)
         for step in map(self.symbols, layout.forces):
             self.add_to_balances(step, [step.h * step.at_midpoint(step.term.value)], rough=True)
             self.add_midpoint_work(step)
@@ -64,6 +71,19 @@ class Nonholonomic(DiscreteGradient):
         self.add_impulse(step, dp, step.at_end(term.value))
         self.add_midpoint_work(step)
 
+    def _add_rotor(self, step: Step) -> None:
+        """The term is s(q), which is quadratic. Its multipliers are λ = Δṡ/h, and γ = ṡ's mean less Δs/h."""
+        term, h, (v, dv) = step.term, step.h, self._velocities(step)
+        before, after = (
+            term.at(term.slip, step.q0, v - dv / 2, step.t0),
+            term.at(term.slip, step.q1, v + dv / 2, step.t1),
+        )
+        G = step.at_midpoint(term.normals)
+        gamma = (before + after) / 2 - G @ step.u / h
+        slope = term.at(ca.jacobian(term.slip, term.q), step.q0 + step.u / 2, v, step.t_mid)
+        self.add_residuals(step, [h * (G.T @ (after - before) + h * slope.T @ gamma), -h * G.T @ gamma])
+        self.add_impulse(step, step.at_end(term.normals).T @ after - step.at_node(0, term.normals).T @ before)
+
     def _add_constraint_of_either_kind(self, step: Step) -> None:
         term, h, (v, dv) = step.term, step.h, self._velocities(step)
         if term.nonholonomic:
@@ -81,7 +101,9 @@ class Nonholonomic(DiscreteGradient):
         self.add_work(step, -ca.dot(normals.T @ reaction, step.u) / h**2)
 
     def validate(self, system: BoundModel, q: Array, v: Array, t: float) -> None:
-        """No momentum is declared here, so there is none to warn of."""
+        """Velocity constraints keep no momentum, so then there is none to warn of."""
+        if not self.layout.model.velocity_constraints:
+            super().validate(system, q, v, t)
 
 
 def _mean(step: Step, f: SX) -> SX:

@@ -115,6 +115,8 @@ class ImpulseScheme(TreeScheme):
         damping = Damping(self.bodies, self.h, self.loads)
         prediction = Prediction(self.bodies, self.h, damping, bodies=repair_bodies, trees=repair_trees)
         self.carry("v_links", prediction.kept, ODD)
+        if prediction.rotors:
+            self.carry("p_rotors", prediction.rotors, ODD)
 
         solids = solids_of(model)
         detection = Detection(solids, r, self.h) if solids else None

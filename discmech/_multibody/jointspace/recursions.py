@@ -24,10 +24,11 @@ class Recursions:
     """The fields of a tree in a workspace. `x` is its configuration, and `u`, `a` and `tau` have a row a freedom.
 
     Execute `place` once x is set, and `move` once u is too. Loads may then be taken from `bias`, before
-    `inverse_dynamics` or `forward_dynamics`. `armature` is added to the diagonal of the mass matrix.
+    `inverse_dynamics` or `forward_dynamics`. `regularisation` is added to the diagonal of the mass matrix wherever
+    that is inverted. The joints' armature is a part of the mass matrix.
     """
 
-    def __init__(self, tree: Tree, memory: Memory, gravity: Array, armature: Array) -> None:
+    def __init__(self, tree: Tree, memory: Memory, gravity: Array, regularisation: Array) -> None:
         self.tree, self.memory, self.gravity = tree, memory, gravity
         n = len(tree.joint) + 1
         self.x = memory.field(tree.configuration_size)
@@ -40,8 +41,17 @@ class Recursions:
         self.inertias = memory.field(n, 10)
         self._offsets, self._drift = memory.field(n, 3), memory.field(n, 6)
         self._mounts = memory.constant(tree.mounts)
-        self._armature = memory.constant(armature[:, None]) if armature.any() else None
+        self._regularisation = memory.constant(regularisation[:, None]) if regularisation.any() else None
         self._patterns: dict[Group, ca.Sparsity] = {}
+
+    @cached_property
+    def armature(self) -> View | None:
+        """Each freedom's, unless no joint has any."""
+        return self.memory.constant(self.tree.armature[:, None]) if self.tree.armature.any() else None
+
+    def add_armature(self, motion: View, efforts: View) -> Program:
+        """Add the armature times the joints' velocities or accelerations."""
+        return self.memory.assign(add={efforts: self.armature.x * motion.x}) if self.armature else []
 
     def each(self, build: Callable[[Group], list[Call]]) -> Program:
         return [build(group) for group in self.tree.groups]
@@ -158,7 +168,7 @@ class Recursions:
     @cached_property
     def inverse_dynamics(self) -> Program:
         """The recursive Newton-Euler algorithm (section 5.3), from `a` to `tau`."""
-        return [self.accelerate, self.project(self.bias, self.tau)]
+        return [self.accelerate, self.project(self.bias, self.tau), self.add_armature(self.a, self.tau)]
 
     def forward_dynamics(self, prescribed: View | None = None) -> Program:
         """The articulated-body algorithm (section 7.3), from `tau` to `a`.
@@ -177,7 +187,7 @@ class Recursions:
             S, X = self._axes(group), self._shift(group)
             P = spatial.rigid(self.inertias[group.links].x) + spatial.from_triangle(own.x, 6)
             U = P @ S
-            D = S.T @ U + (ca.diag(self._armature[group.freedoms].x) if self._armature else 0)
+            D = S.T @ U + sum(ca.diag(x[group.freedoms].x) for x in (self.armature, self._regularisation) if x)
             inverse = ca.ldl_solve(ca.SX.eye(S.size2()), *ca.ldl(ca.densify(D), False))
             a = inverse @ (self.tau[group.freedoms].x - S.T @ bias.x)
             if prescribed:
@@ -227,14 +237,14 @@ class Recursions:
                 add={above: spatial.from_rigid(X.T @ composite @ X)},
             )
 
-        fill = Routine(sparse.fill, self.tree.freedoms, self.frames, self.axes, momenta, self.H)
+        armature = self.armature or memory.like(self.u)
+        fill = Routine(sparse.fill, self.tree.freedoms, self.frames, self.axes, momenta, self.H, armature)
         return [Clear(gathered), self.sweep(link, inward=True), fill]
 
     @cached_property
     def factor(self) -> Program:
         """Replace the mass matrix in H by its factors (section 6.5)."""
-        armature = self._armature or self.memory.like(self.u)
-        return Routine(sparse.factor, self.tree.freedoms, self.H, armature)
+        return Routine(sparse.factor, self.tree.freedoms, self.H, self._regularisation or self.memory.like(self.u))
 
     def solve(self, vector: View) -> Program:
         """Multiply a vector by the inverse of the factored mass matrix."""

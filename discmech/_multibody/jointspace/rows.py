@@ -14,6 +14,7 @@ from ..._compile.tracing.symbol import SX
 from ..._model.bound import BoundTerm
 from ..._model.layout import Layout
 from ..._model.model import Model, TracedTerm
+from ..rotors import RotorTerm
 from . import spatial
 from .recursions import Recursions
 from .tree import Tree
@@ -36,6 +37,11 @@ class Bodies:
     def __init__(self, recursions: Recursions, layout: Layout, q: View, v: View, t: View) -> None:
         self.recursions, self.layout, self.q, self.v, self.t = recursions, layout, q, v, t
 
+    @property
+    def potentials(self) -> list[BoundTerm]:
+        """The terms of L that the recursions do not have. The first is the bodies' own."""
+        return [term for term in self.layout.lagrangian[1:] if not isinstance(term.traced, RotorTerm)]
+
     def at(self, term: BoundTerm, expression: SX) -> SX:
         return term.at(expression, self.q[term.on].x, self.v[term.on].x, self.t.x)
 
@@ -52,9 +58,9 @@ class Bodies:
         )
 
     def load(self) -> Program:
-        """Take the potentials and forces from the links' `bias`. The first Lagrangian term is the bodies' own."""
+        """Take the potentials and forces from the links' `bias`."""
         layout, memory = self.layout, self.layout.memory
-        forces = [(term, ca.gradient(term.value, term.q)) for term in layout.lagrangian[1:]]
+        forces = [(term, ca.gradient(term.value, term.q)) for term in self.potentials]
         forces += [(term, term.value) for term in layout.forces]
         if not forces:
             return []

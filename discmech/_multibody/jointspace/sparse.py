@@ -31,22 +31,23 @@ def add_efforts(
 
 
 def fill(w: int, table: int, count: int) -> None:
-    """H from the momentum that each freedom's unit velocity gives to all that it supports."""
+    """H from the momentum that each freedom's unit velocity gives to all that it supports, and its armature."""
     freedoms, frames, axes = integers(table, 0), numbers(w, table, 1), numbers(w, table, 2)
-    momenta, H = numbers(w, table, 3), numbers(w, table, 4)[0]
+    momenta, H, armature = numbers(w, table, 3), numbers(w, table, 4)[0], numbers(w, table, 5)
     for i in range(len(freedoms)):
         momentum, point, j = momenta[i], frames[freedoms[i, LINK]], i
         for depth in range(freedoms[i, DEPTH], -1, -1):
             H[freedoms[i, ROW] + depth] = effort(axes, j, frames[freedoms[j, LINK]], momentum, point)
             j = freedoms[j, PARENT]
+        H[freedoms[i, ROW] + freedoms[i, DEPTH]] += armature[i, 0]
 
 
 def factor(w: int, table: int, count: int) -> None:
-    """H + diag(armature) = Lᵀ D L in place, from the leaves, which fills nothing. L has a unit diagonal."""
-    freedoms, H, armature = integers(table, 0), numbers(w, table, 1)[0], numbers(w, table, 2)
+    """H + diag(regularisation) = Lᵀ D L in place, from the leaves, which fills nothing. L has a unit diagonal."""
+    freedoms, H, regularisation = integers(table, 0), numbers(w, table, 1)[0], numbers(w, table, 2)
     for k in range(len(freedoms) - 1, -1, -1):
         row, i = H[freedoms[k, ROW] :], freedoms[k, PARENT]
-        row[freedoms[k, DEPTH]] += armature[k, 0]
+        row[freedoms[k, DEPTH]] += regularisation[k, 0]
         inverse = 1 / row[freedoms[k, DEPTH]]
         while i >= 0:
             above, ratio = H[freedoms[i, ROW] :], row[freedoms[i, DEPTH]] * inverse

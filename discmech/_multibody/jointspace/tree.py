@@ -62,7 +62,9 @@ class Tree:
         among = range(len(parts.joints)) if among is None else sorted(among)
         edges = [k for k in among if not isinstance(parts.joints[k], Distance)]
         # A custom joint that closed a loop would have to search for its coordinates.
-        edges.sort(key=lambda k: not isinstance(parts.joints[k], Custom))
+        # An armature in the tree is just a number on the diagonal of the mass matrix.
+        geared = {k for k in edges if parts.joints[k]._armature and parts.topology.closer[k] is not None}
+        edges.sort(key=lambda k: (not isinstance(parts.joints[k], Custom), k not in geared))
         topology = Topology(len(parts.bodies), parts.ends[edges].tolist())
         #: Whether each joint is in the tree. The others are constraints on it.
         self.holds = np.zeros(len(parts.joints), dtype=bool)
@@ -161,6 +163,17 @@ class Tree:
         self.inertias = np.zeros((n + 1, 10))
         shares = [parts.masses, parts.masses[:, None] * arms, about_origin[:, *np.triu_indices(3)]]
         np.add.at(self.inertias, self.link[:-1], np.column_stack(shares))
+
+    @property
+    def armature(self) -> Array:
+        """What the joints' drives add to the diagonal of the mass matrix."""
+        for name, k in self.parts.joint_names.items():
+            if self.parts.joints[k]._armature and not self.holds[k]:
+                raise ModelError(
+                    f"In joint space a joint with an armature must be in the spanning tree, and {name!r} is not. Leave "
+                    "one joint of each loop without an armature, and keep the others `reduced`, or use 'del'."
+                )
+        return np.repeat([joint._armature for joint in self.kinds], np.diff(self.first))
 
     def state(self, system: BoundModel, q: Array, v: Array, t: float) -> tuple[Array, Array]:
         """The coordinates and velocities of the links' joints, given the bodies' own."""

@@ -35,6 +35,7 @@ def recentred(r: Recursions, table: Table, h: View, travel: View, damping: View,
     n, tops = len(tree.joint), np.flatnonzero(tree.parent < 0)
     island = np.cumsum(tree.parent < 0) - 1
     alone, masses = np.bincount(island) == 1, np.bincount(island, tree.inertias[:-1, 0])
+    masses = masses + tree.armature[tree.first[tops]]  # a slider's moves with the root
     free = np.array([type(tree.kinds[link]) is Free for link in tops])
     slides = np.array([type(tree.kinds[link]) in _SLIDES for link in tops])
     centred = alone & (~tree.inertias[tops, 1:4].any(axis=1) | (np.diff(tree.first)[tops] == 1))

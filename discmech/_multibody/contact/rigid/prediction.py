@@ -34,8 +34,8 @@ def _precessed(inertia: SX, omega: SX, h: SX) -> SX:
 class Prediction:
     """`predict` changes u, once the tree has been moved and H factored.
 
-    `kept` holds the velocity of each link's centre of mass, and its angular velocity in its own axes. `bodies` and
-    `trees` say which islands are repaired.
+    `kept` holds the velocity of each link's centre of mass, and its angular velocity in its own axes. `rotors` holds
+    the momenta of the armatures, if there are any. `bodies` and `trees` say which islands are repaired.
     """
 
     def __init__(self, located: Bodies, h: View, damping: Damping, *, bodies: bool, trees: bool) -> None:
@@ -55,6 +55,9 @@ class Prediction:
         to_centre = spatial.shift(inertia[1:4] / ca.if_else(inertia[0] > 0, inertia[0], 1))
         V = to_centre @ r.velocities[links].x
         self._keep = assign({self.kept: ca.vertcat(V[:3], R.T @ V[3:])}) if repaired.any() else []
+        self.rotors = r.armature and memory.like(r.u)
+        if r.armature and self.rotors:
+            self._keep += assign({self.rotors: r.armature.x * r.u.x})
         self.predict: list[Program] = []
         if not repaired.all():
             plain = np.flatnonzero(~repaired)
@@ -67,7 +70,10 @@ class Prediction:
             momentum = to_centre.T @ ca.vertcat(linear, central @ _precessed(central, R @ self.kept.x[3:], h.x))
             bias, chosen = r.bias[links], np.flatnonzero(repaired)
             self.predict += [Clear(r.bias), loads, assign({bias: momentum - h.x * bias.x})]
-            self.predict += [r.project(r.bias, r.tau), assign(add={r.tau: damping.offset.x}) if damping.offset else []]
+            self.predict += [
+                r.project(r.bias, r.tau),
+                [assign(add={r.tau: x.x}) for x in (damping.offset, self.rotors) if x],
+            ]
             self.predict += [r.solve(r.tau), assign({r.u[chosen]: r.tau[chosen].x})]
 
     def unforced(self, velocities: View) -> Program:

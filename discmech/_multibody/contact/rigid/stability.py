@@ -165,7 +165,8 @@ def energy_balance(bodies: Bodies, h: View, work: Iterable[View], steps: View, *
     return [
         [Clear(field) for field in (kinetic, elastic, rest, given, taken)],
         assign({own: ca.fmax(own.x, T)}, add={kinetic: T, rest: V_gravity}),
-        [assign(add={elastic: -bodies.at(term, term.value)}) for term in layout.lagrangian[1:]],
+        assign(add={kinetic: r.armature.x * r.u.x**2 / 2}) if r.armature else [],
+        [assign(add={elastic: -bodies.at(term, term.value)}) for term in bodies.potentials],
         [count(field) for field in work],
         assign({first: start, steps: steps.x + 1} | {field: ca.fmax(field.x, x) for field, x in peaks.items()}),
     ]
