@@ -1,4 +1,4 @@
-"""The recursive algorithms on a batch of states, beside Pinocchio's Python calls, and ABA on long chains."""
+"""The recursive algorithms on one state and on a batch, beside Pinocchio's Python calls, and ABA on long chains."""
 
 import timeit
 import warnings
@@ -7,7 +7,7 @@ from importlib.metadata import files
 
 import numpy as np
 import pinocchio
-from _peers import verdict
+from _peers import race, verdict
 
 import discmech as dm
 
@@ -18,12 +18,12 @@ def seconds(call, count, repeats=25):
     return min(timeit.repeat(call, number=1, repeat=repeats)) / count
 
 
-def one_by_one(function, model, *arguments):
-    data, rows = model.createData(), list(zip(*arguments, strict=True))
+def one_by_one(function, *arguments, before=()):
+    rows = [(*before, *row) for row in zip(*arguments, strict=True)]
 
     def call():
         for row in rows:
-            function(model, data, *row)
+            function(*row)
 
     return call
 
@@ -35,14 +35,21 @@ def robot(name, floating):
     q, v, a = np.random.default_rng(0).uniform(-1, 1, (3, STATES, tree.size))
     positions = [pinocchio.integrate(model, pinocchio.neutral(model), row) for row in q]
     print(f"{name}, {tree.size} freedoms, for each of {STATES:,} states")
-    for label, ours, theirs in [
-        ("RNEA", partial(tree.inverse_dynamics, q, v, a), one_by_one(pinocchio.rnea, model, positions, v, a)),
-        ("CRBA", partial(tree.mass_matrix, q), one_by_one(pinocchio.crba, model, positions)),
-        ("ABA", partial(tree.forward_dynamics, q, v, a), one_by_one(pinocchio.aba, model, positions, v, a)),
+    for label, ours, theirs, others in [
+        ("RNEA", tree.inverse_dynamics, pinocchio.rnea, (v, a)),
+        ("CRBA", tree.mass_matrix, pinocchio.crba, ()),
+        ("ABA", tree.forward_dynamics, pinocchio.aba, (v, a)),
     ]:
-        costs = seconds(ours, STATES), seconds(theirs, STATES)
-        print(f"  {label}: {costs[0] * 1e6:.2f} µs, and Pinocchio {costs[1] * 1e6:.2f} µs")
-        verdict(f"{label}, times as fast as Pinocchio", costs[1] / costs[0], at_least=1)
+        ours(q[0], *(x[0] for x in others))
+        runners = {
+            "in a batch": partial(ours, q, *others),
+            "one by one": one_by_one(ours, q, *others),
+            "Pinocchio": one_by_one(theirs, positions, *others, before=(model, model.createData())),
+        }
+        costs = race(runners, 7)
+        print(f"  {label}: " + ", ".join(f"{name} {cost / STATES * 1e6:.2f} µs" for name, cost in costs.items()))
+        verdict(f"{label} in a batch, times as fast as Pinocchio", costs["Pinocchio"] / costs["in a batch"], at_least=1)
+        verdict(f"{label} of one state, over Pinocchio's time", costs["one by one"] / costs["Pinocchio"], at_most=5)
 
 
 def chains():
@@ -61,7 +68,8 @@ def chains():
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", ".* has links with")
+    warnings.filterwarnings("ignore", ".* has (links with|its own joint)")
     robot("ur5_robot.urdf", floating=False)
+    robot("go1.urdf", floating=True)
     robot("talos_reduced.urdf", floating=True)
     chains()

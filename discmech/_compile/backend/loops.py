@@ -121,6 +121,23 @@ def each(code: Indices, w: Array, given: Array, inputs: Indices, found: Array, o
 
 
 @_compiled
+def once(code: Indices, w: Array, given: Array, last: float, inputs: Indices, found: Array, outputs: Indices) -> bool:
+    """As `each` on a copy of w, for the one row that is `given` and then `last`. False if that is not finite."""
+    w, total = w.copy(), 0.0 * last
+    for j in range(len(given)):
+        w[numba.uint64(inputs[j])] = given[j]
+        total += 0.0 * given[j]
+    w[inputs[-1]] = last
+    if total:
+        return False
+    execute(code, w)
+    row = found.reshape(-1)
+    for j in range(len(outputs)):
+        row[numba.uint64(outputs[j, 1])] = w[numba.uint64(outputs[j, 0])]
+    return True
+
+
+@_compiled
 def execute_each(code: Indices, columns: Array, statuses: Indices) -> None:
     """Run a program on each column as a workspace of its own."""
     w = np.empty(len(columns))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,11 +15,11 @@ from ..._compile.backend import loops
 from ..._compile.backend.executable import Executable
 from ..._compile.ir.memory import Call, Memory, View, slots_of
 from ..._compile.ir.program import Program
+from ..._compile.lock import compiling
 from ..._compile.tracing.symbol import column, symbols
 from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
 from ..._model.layout import Layout
-from ..._model.model import Memo
 from ..parts import parts_of, record_of
 from .armature import spanning_tree
 from .loops import Loops
@@ -27,6 +29,7 @@ from .tree import Group, Tree
 
 #: The most numbers in one dense result, which is 8 GB.
 _RESULT_LIMIT = 10**9
+_FLOAT = np.dtype(float)
 #: A program, the fields that take the arguments after q, and the slots of the result, or -1 where it is zero.
 Plan = tuple[Program, Sequence[View], Indices]
 
@@ -59,11 +62,49 @@ class Fields:
         return Loops(bodies), bodies, [recursions.each(wind), recursions.locate(bodies.q)]
 
 
+class _Linked:
+    """A function's program, with a workspace to copy, and the slots of its arguments and its result."""
+
+    def __init__(self, system: BoundModel, order: Indices, f: Fields, plan: Plan) -> None:
+        program, fields, slots = plan
+        self.execute, self.shape, self.width = Executable(program), slots.shape, slots.size
+        self.inputs = np.concatenate([*(np.take(field.slots, order) for field in (f.q, *fields)), slots_of([f.t])])
+        self.outputs = np.column_stack([slots[slots >= 0], np.flatnonzero(slots >= 0)])
+        self.w = f.layout.workspace(system.shared) if f.layout else f.memory.workspace()
+        self._vector, self._zero = (len(order),), np.zeros(len(order))
+
+    def one(self, arguments: Iterable[Any], t: Any) -> Array | None:
+        """The result, if each argument is a finite vector of floats, or zero. Checking more would cost more than it."""
+        vectors = []
+        for x in arguments:
+            if type(x) is np.ndarray and x.shape == self._vector and x.dtype is _FLOAT:
+                vectors.append(x)
+            elif type(x) in (int, float) and not x:
+                vectors.append(self._zero)
+            else:
+                return None
+        given, found = np.concatenate(vectors) if len(vectors) > 1 else vectors[0].copy(), np.zeros(self.shape)
+        if isinstance(t, float) and loops.once(self.execute.code, self.w, given, t, self.inputs, found, self.outputs):
+            return found
+        return None
+
+    def many(self, arrays: Sequence[Array], batch: tuple[int, ...]) -> Array:
+        """The last of the `arrays` is the time."""
+        states = math.prod(batch)
+        require_room(states * self.width)
+        given, found, first = np.empty((*batch, len(self.inputs))), np.zeros((states, self.width)), 0
+        for x in arrays:
+            given[..., first : (first := first + x.shape[-1])] = x
+        loops.each(self.execute.code, self.w.copy(), given.reshape(states, first), self.inputs, found, self.outputs)
+        return found.reshape((*batch, *self.shape))
+
+
 class Batches:
     """Each function is linked when it is first run. `order` has the tree's number of each entry of a state."""
 
     def __init__(self, system: BoundModel, order: Indices) -> None:
-        self._system, self._order, self._cache, self.size = system, order, Memo(), len(order)
+        self._system, self._order, self.size = system, order, len(order)
+        self._linked: dict[Hashable, _Linked] = {}
 
     def slots(self, field: View) -> Indices:
         return np.take(field.slots, self._order)
@@ -78,32 +119,26 @@ class Batches:
         constrained: bool = False,
         regular: bool = False,
     ) -> Array:
-        def link() -> tuple[Executable, Array, Indices, Indices, tuple[int, ...]]:
-            f = Fields(self._system, constrained=constrained, regular=regular)
-            program, fields, slots = build(f)
-            inputs = np.concatenate([*map(self.slots, [f.q, *fields]), slots_of([f.t])])
-            outputs = np.column_stack([slots[slots >= 0], np.flatnonzero(slots >= 0)])
-            w = f.layout.workspace(self._system.shared) if f.layout else f.memory.workspace()
-            return Executable(program), w, inputs, outputs, slots.shape
-
-        arrays = [self.checked(name, value) for name, value in arguments.items()]
-        arrays.append(_checks.array("t", t)[..., None])
-        try:
-            batch = np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
-        except ValueError:
-            shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(arguments, arrays, strict=False))
-            raise ModelError(f"The arguments' leading axes do not match: {shapes}, t {np.shape(t)}.") from None
-        execute, w, inputs, outputs, shape = self._cache.memo(key, link)
-        states, width = int(np.prod(batch)), int(np.prod(shape))
-        require_room(states * width)
-        given = np.concatenate([np.broadcast_to(x, (*batch, x.shape[-1])) for x in arrays], axis=-1)
-        found = np.zeros((states, width))
-        loops.each(
-            execute.code, w.copy(), np.ascontiguousarray(given.reshape(states, len(inputs))), inputs, found, outputs
-        )
+        linked = self._linked.get(key)
+        found = linked.one(arguments.values(), t) if linked else None
+        if found is None:
+            arrays = [
+                *(self.checked(name, value) for name, value in arguments.items()),
+                _checks.array("t", t)[..., None],
+            ]
+            try:
+                batch = np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
+            except ValueError:
+                shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(arguments, arrays, strict=False))
+                raise ModelError(f"The arguments' leading axes do not match: {shapes}, t {np.shape(t)}.") from None
+            if not linked:
+                with compiling():
+                    f = Fields(self._system, constrained=constrained, regular=regular)
+                    linked = self._linked[key] = _Linked(self._system, self._order, f, build(f))
+            found = linked.many(arrays, batch)
         if constrained and not np.isfinite(found).all():
             raise ModelError("A constraint, or a joint that closes a loop, is not finite at this state.")
-        return found.reshape((*batch, *shape))
+        return found
 
     def checked(self, name: str, value: ArrayLike) -> Array:
         array = _checks.array(name, value)

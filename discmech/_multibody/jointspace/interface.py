@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -263,6 +264,12 @@ class JointSpace:
         free = np.arange(self.size) >= rank[..., None]
         return units[..., None] * np.swapaxes(directions, -1, -2) * free[..., None, :], rank
 
+    @cached_property
+    def _regularisation(self) -> Array | None:
+        """What the freedoms that have no inertia are given, if there are any."""
+        extra = spanning_tree(self._system.model)[1][self._order]
+        return extra if extra.any() else None
+
     def _determined(self, a: Array, q: ArrayLike, v: ArrayLike, tau: ArrayLike) -> Array:
         """Refuse an acceleration that only the armature resists, and warn of one that is not the mechanism's."""
         if self._left_out:
@@ -270,8 +277,7 @@ class JointSpace:
                 f"These accelerations leave out the mechanism's {listed(self._left_out)}. Put their efforts in tau, "
                 "and take the joint space of mechanism.replace(forces=[])."
             )
-        extra = spanning_tree(self._system.model)[1][self._order]
-        if extra.any():
+        if (extra := self._regularisation) is not None:
             efforts = np.abs(self.inverse_dynamics(q, v, np.zeros(self.size))) + np.abs(np.asarray(tau, dtype=float))
             loaded = np.abs(extra * a) > 1e-5 * efforts.max(axis=-1, keepdims=True)
             if loaded.any():
