@@ -51,6 +51,8 @@ class Implicit(Scheme, ABC):
     inertia: Array = np.ones((1, 1))
     #: How much of a constraint's impulse enters those balances.
     reaction_share = 1.0
+    #: Whether the reactions of repeated holonomic rows stay dependent within a step, as gradients at a node do.
+    reactions_repeat = True
 
     @property
     def further_vectors(self) -> int:
@@ -74,7 +76,9 @@ class Implicit(Scheme, ABC):
         self.after_step = lambda term, f: term.at(
             f, self.q[term.on].x, self.last_increment(term.on) / self.h.x, self.t.x
         )
-        self._independent = IndependentRows(self, self.q, self.metric) if model.velocity_constraints else None
+        self._independent: IndependentRows | None = None
+        if model.velocity_constraints:
+            self._independent = IndependentRows(self, self.q, self.metric, holonomic=not self.reactions_repeat)
         #: The auxiliary states, once a subclass has added their rates.
         self.states: Collocation | None = None
         self._elements: list[Element] = []
@@ -148,7 +152,7 @@ class Implicit(Scheme, ABC):
         group = self.layout.multipliers(term, count, augmented=augment and self.metric.needs_augmenting(term))
         # The solver's multipliers y are scaled as the balances are, so that K y = reaction_share h λ.
         scaled = ca.horzsplit(group.x.x.reshape((-1, count)) @ ca.DM(self.inertia.T))
-        if self._independent and term.nonholonomic:
+        if self._independent:
             kept = self._independent.kept(term)
             scaled, values = [kept * y for y in scaled], [kept * value for value in values]
         added = residuals(scaled)
@@ -192,6 +196,9 @@ class Implicit(Scheme, ABC):
         count = len(self.inertia)
         padded[:count] = ca.horzsplit(ca.horzcat(*padded[:count]) @ ca.DM(np.linalg.inv(self.inertia).T))
         return ca.vec(ca.vertcat(*(vector.reshape((self.layout.model.size, -1)) for vector in padded)))
+
+    def _end(self, on: Indices) -> SX:
+        return self.q[on].x + self.split(self.unknowns[on].x)[-1]
 
     def last_increment(self, on: Indices | None = None) -> SX:
         return self.split((self.history[0] if on is None else self.history[0][on]).x)[-1]
@@ -238,6 +245,8 @@ class Implicit(Scheme, ABC):
             rescue,
             self.newton.check,
         ]
+        if self._independent:
+            self.solve = self._independent.confirmed(self.solve, self._end, ca.sqrt(reference.x[0]))
 
         # Nor can any force undo the rounding errors in p along such a motion, so they are let go.
         leftover = self.split(self.newton.jacobian.residuals[x.start].x)[: len(self.inertia)]

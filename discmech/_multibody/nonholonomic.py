@@ -52,12 +52,6 @@ def _height(body: Any, base: Any, at: Any, size: Any, normal: Any, touch: Any) -
     return normal @ (_lowest(body, normal, at, size) - base.point(touch))
 
 
-def _wheel_height(body: Any, base: Any, at: Any, radius: Any, normal: Any, axis: Any, touch: Any) -> Any:
-    """It does not read the wheel's spin, so where joints imply it, its discrete gradient is in the span of theirs."""
-    normal = base.vector(normal)
-    return normal @ (body.point(at) - base.point(touch)) - radius * np.linalg.norm(cross(body.vector(axis), normal))
-
-
 def _rolls(body: Any, base: Any, at: Any, size: Any, axes: Any) -> Any:
     x, y, normal = map(base.vector, axes)
     return np.stack([x, y]) @ _slip(body, base, _lowest(body, normal, at, size))
@@ -108,23 +102,17 @@ class Rolling(Velocity):
 
     def _pieces(self, centres: Centres, turns: Centres) -> Sequence[Element]:
         at, size = centres(self.bodies[0]) if self._at is None else self._at, self._radius
+        function, directions = _rolls, {"axes": rotations.axes_about(self._normal).T}
         if self._axis is not None:
-            return self._wheel(at, self._axis)
-        if size.ndim:
+            size = size * rotations.axes_about(self._axis).T[:2]
+            function, directions = _wheel_rolls, {"normal": self._normal, "axis": self._axis}  # type: ignore[assignment]
+        elif size.ndim:
             size = (turns(self.bodies[0]) * size).T
         shape: dict[str, Array] = {"at": at, "size": size}
         touch = at + (_arm(size, self._normal) if size.ndim else -size * self._normal)
         return [
             Constraint(_height, bodies=self.bodies, parameters=shape | {"normal": self._normal, "touch": touch}),
-            Velocity(_rolls, bodies=self.bodies, parameters=shape | {"axes": rotations.axes_about(self._normal).T}),
-        ]
-
-    def _wheel(self, at: Array, axis: Array) -> Sequence[Element]:
-        size = self._radius * rotations.axes_about(axis).T[:2]
-        place, touch = {"at": at, "normal": self._normal, "axis": axis}, at + _arm(size, self._normal)
-        return [
-            Constraint(_wheel_height, bodies=self.bodies, parameters=place | {"radius": self._radius, "touch": touch}),
-            Velocity(_wheel_rolls, bodies=self.bodies, parameters=place | {"size": size}),
+            Velocity(function, bodies=self.bodies, parameters=shape | directions),
         ]
 
     def _drawn(self, centres: Centres, turns: Centres) -> dict[str, Any]:

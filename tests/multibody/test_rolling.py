@@ -135,22 +135,46 @@ def test_three_rows_beside_a_height_are_the_same_contact(method):
     assert run.reaction("rows") + run.reaction("height") == pytest.approx(expected.reaction("floor"), abs=1e-3)
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4", "joint-rk4"])
-def test_two_wheels_on_one_axle_drive_round_a_circle(method):
-    """Their sideways rows repeat each other, and their heights repeat the planar joint."""
+@cache
+def cart():
+    """The wheels' sideways rows repeat each other, and their heights repeat the planar joint."""
     sides = {"left": 0.3 * Y + 0.1 * Z, "right": -0.3 * Y + 0.1 * Z}
-    cart = dm.Mechanism(
+    return dm.Mechanism(
         [dm.Body("cart", 4.0, [0.2, 0.3, 0.4], 0.1 * Z)]
         + [dm.Body(side, 0.5, [0.002, 0.003, 0.002], at) for side, at in sides.items()],
         [dm.joints.Planar("ground", "cart", at=0.1 * Z, axis=Z, name="floor")]
         + [dm.joints.Revolute("cart", side, at=at, axis=Y, name=side) for side, at in sides.items()],
         constraints=[Rolling(side, radius=0.1, axis=Y) for side in sides],
     )
-    problem = cart.problem(t_end=8, joint_velocities={"left": 2.0, "right": 8.0})
+
+
+@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4", "joint-rk4"])
+def test_two_wheels_on_one_axle_drive_round_a_circle(method):
+    problem = cart().problem(t_end=8, joint_velocities={"left": 2.0, "right": 8.0})
     end = [0.5 * np.sin(8), 0.5 - 0.5 * np.cos(8), 0.1]
     h = 0.00125 if method == "rk4" else 0.01  # its error of fifth order is the larger one above h = 0.005
     assert order(problem, method, h, "cart", end, 8) == pytest.approx(dm.methods.get(method).order, abs=0.15)
-    assert cart.joint_space().mobility(np.zeros(5)) == 2
+    assert cart().joint_space().mobility(np.zeros(5)) == 2
+
+
+def test_energy_momentum_takes_long_steps_where_holonomic_rows_repeat():
+    run = dm.integrate(cart().problem(t_end=8, joint_velocities={"left": 2.0, "right": 8.0}), "energy-momentum", h=0.1)
+    assert max(np.ptp(run.energy), run.constraint_error.max()) < 1e-13
+
+
+@pytest.mark.parametrize("speed", [4.0, 1e-4])
+def test_energy_momentum_keeps_a_row_that_repeats_only_while_a_four_bar_is_flat(speed):
+    places = {"a": X / 2, "b": 2 * X, "c": 2.5 * X, "rotor": -X}
+    hinges = [("ground", "a", 0), ("a", "b", 1), ("b", "c", 3), ("ground", "c", 2), ("ground", "rotor", -1)]
+    mechanism = dm.Mechanism(
+        [dm.Body(name, 1.0 + k, [0.2, 0.3, 0.4], at) for k, (name, at) in enumerate(places.items())],
+        [dm.joints.Revolute(a, b, at=x * X, axis=Z, name=f"{a}-{b}") for a, b, x in hinges],
+        constraints=[SpeedCoupler("ground-a", "ground-rotor", ratio=2)],
+        gravity=[0, 0, 0],
+    )
+    problem = mechanism.problem(t_end=0.5, joint_velocities={"ground-a": speed, "ground-c": speed})
+    run = dm.integrate(problem, "energy-momentum", h=0.02)
+    assert max(np.ptp(run.energy), run.constraint_error.max()) < 1e-12
 
 
 def test_a_ball_on_a_free_plank_keeps_the_momenta_and_the_energy():

@@ -36,7 +36,7 @@ INSTEAD = "Use 'del', which keeps momentum exactly and energy nearly."
 class DiscreteGradient(Implicit):
     """The momentum equation, times h/2, is the first of each block's equations."""
 
-    consistent = False
+    consistent = reactions_repeat = False
     reaction_share = 1 / 2
 
     def __init__(self, model: Model) -> None:
