@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from math import factorial
 from typing import NamedTuple
 
 import casadi as ca
@@ -21,7 +22,11 @@ from .roles import EVEN
 from .runge_kutta.families import gauss
 from .runge_kutta.tableau import Tableau
 from .scheme import Scheme
-from .symbols import lagrange_basis
+
+#: A stiff state is warned of if other stiff states drive this share of its change.
+_COUPLED = 0.01
+#: A change below this share of a state's size is not judged.
+_NOISE = 1e-10
 
 
 class Rate(NamedTuple):
@@ -166,27 +171,36 @@ class GaussCollocation(Collocation):
 
     def __init__(self, scheme: Scheme, stages: int) -> None:
         super().__init__(scheme, gauss(stages))
-        memory, assign, s, c = scheme.memory, scheme.memory.assign, stages, self.c
-        top = legendre.Legendre.basis(s - 1)(2 * c - 1)
+        top = legendre.Legendre.basis(stages - 1)(2 * self.c - 1)
         self._jump = ca.DM(np.outer(top, self._tableau.b * top) / 2)
-
-        # A stiff z lags its quasi-steady value g = z + f/λ by ġ/λ. The stages' g and the present one give ġ.
-        slopes = lagrange_basis([*c.tolist(), 1.0], 1.0)[1]
-        K, x = self._K.x, self._stiffness.x
-        g = self._increments(K, x) + K / x - ca.dot(ca.DM(self._tableau.b), K)
-        lag = scheme.carry("auxiliary_lag", memory.field(len(self.z), 2), EVEN)
-        shares = ca.vertcat(ca.dot(ca.DM(slopes[:-1]), g), slopes[-1]) / x
-        self.commit += assign({lag: ca.if_else(self._damping(x) > 0, shares, 0)})
-        shift = memory.like(self.z)
-        known, gain = ca.vertsplit(lag.x)
-        usable = (gain > 0) * (ca.fabs(shift.x) < np.inf)
-        decays = {rate.term: rate.decay for rate in self.rates}
-        self.observe = [
-            self.observe,
-            self.evaluate(shift, lambda term: ca.if_else(decays[term] > 0, term.value / decays[term], np.inf)),
-            assign({self.point: self.z.x + ca.if_else(usable, (1 - gain) * shift.x - known, 0)}),
-        ]
+        self._correct_output()
         self._watch_growth()
+        self._watch_coupling()
+
+    def _correct_output(self) -> None:
+        """Report P(t₁) for the polynomial with P + Ṗ/λ = g at the stages, and Ṗ = f at the end.
+
+        The quasi-steady value g = z + f/λ is accurate even where z is not, and P = g - ġ/λ + g̈/λ² - ...
+        """
+        scheme, s, K, x = self._scheme, len(self.c), self._K.x, self._stiffness.x
+        memory, assign = scheme.memory, scheme.memory.assign
+        basis = np.linalg.inv(np.vander(np.append(self.c, 1) - 1, increasing=True))
+        # hλ times the weights of g in g - P at the end, for the stages and then for the end itself.
+        weights = sum(ca.DM(factorial(k) * basis[k]) * (-1 / x) ** (k - 1) for k in range(1, s + 1))
+        at_stages, at_end = ca.vertsplit(weights, [0, s, s + 1])
+        g = self._increments(K, x) + K / x - ca.dot(ca.DM(self._tableau.b), K)
+        # Then P - z₁ = known + delay Ṗ, which one step of Newton's method solves.
+        lag = scheme.carry("auxiliary_lag", memory.field(len(self.z), 2), EVEN)
+        shares = ca.vertcat(-ca.dot(at_stages, g), scheme.h.x * (1 - at_end / x)) / at_end
+        self.commit += assign({lag: ca.if_else(self._damping(x) > 0, shares, 0)})
+        (known, delay), f, decay = ca.vertsplit(lag.x), memory.like(self.z), memory.like(self.z)
+        decays = {rate.term: rate.decay for rate in self.rates}
+        shift = (known + delay * f.x) / (1 + delay * decay.x)
+        usable = (delay * decay.x > 0) * (ca.fabs(shift) < np.inf)
+        self.observe = [
+            [self.observe, self.evaluate(f), self.evaluate(decay, decays.__getitem__)],
+            assign({self.point: self.z.x + ca.if_else(usable, shift, 0)}),
+        ]
 
     def _damping(self, stiffness: SX) -> SX:
         limit = len(self.c) * (len(self.c) + 1)
@@ -213,6 +227,51 @@ class GaussCollocation(Collocation):
 
         layout.monitors["auxiliary"] = describe
         layout.monitored.append(peak)
+
+    def _watch_coupling(self) -> None:
+        """Each entry is damped by its own λ, which is right only if the fast modes are single entries."""
+        scheme, s = self._scheme, len(self.c)
+        layout, memory, h = scheme.layout, scheme.memory, scheme.h.x
+        couplings = {rate.term: (rate.own, J) for rate in self.rates if not (J := _coupling(rate)).is_zero()}
+        if not couplings:
+            return
+        # ż at the start of this step, and at the end of the last. Where z rings, they are opposite.
+        slope, last = memory.like(self.z), memory.like(self.z)
+        start, end = ca.vertsplit(ca.DM(_interpolation(self.c, np.array([0.0, 1.0]))) @ self._K.x / h)
+        # Each entry's whole change, the part that other stiff entries drive, and the part that rings.
+        sums = [memory.like(self.z) for _ in range(3)]
+        self.commit += memory.assign({slope: start * (ca.fabs(h * start) > _NOISE * self._size.x[0])})
+        for term, (own, J) in couplings.items():
+            assert term.z is not None and scheme.after_step is not None
+            rows, x, rate = term.z.rows, self._stiffness[own].x, slope[own].x
+            drive, size = h * scheme.after_step(term, J), ca.fabs(rate)
+            driven = self._damping(x) * ca.fabs(drive @ (self._damping(self._stiffness[rows].x) * slope[rows].x)) / x
+            rings = (rate * last[own].x < 0) * (ca.fabs(drive @ slope[rows].x) > s * (s + 1) * size)
+            shares = size, ca.if_else(self._damping(x) > 0, driven, 0), rings * (self._damping(x) == 0) * size
+            self.commit += memory.assign(add={field[own]: y for field, y in zip(sums, shares, strict=True)})
+        self.commit += memory.assign({last: end})
+        states = layout.model.auxiliary
+
+        def describe(w: Array) -> str | None:
+            whole, driven, ringing = (field.of(w) for field in sums)
+            if (found := driven > _COUPLED * whole).any():
+                effect = "is stiff and follows another stiff state, so the method loses order"
+            elif (found := ringing > whole / 2).any():
+                effect = "oscillates with another state faster than the steps, and the method does not damp that"
+            else:
+                return None
+            return f"{capital(states.name(int(found.argmax())))} {effect}. Use 'radau5', or reduce h."
+
+        layout.monitors["coupled auxiliary states"] = describe
+        layout.monitored += [last, *sums]
+
+
+def _coupling(rate: Rate) -> SX:
+    """∂f/∂z without each entry's slope by itself."""
+    term, own, _ = rate
+    assert term.z is not None
+    others = ca.sparsify(ca.DM((own[0][:, None] != term.z.rows[0]).astype(float)))
+    return ca.jacobian(term.value, term.z.x) * others
 
 
 class OnTableau:

@@ -1,5 +1,7 @@
 """Auxiliary states under each family of methods, against a matrix exponential and a dense solution."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,65 @@ def test_a_motor_matches_the_matrix_exponential_at_each_methods_order(method, ex
 @pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "galerkin4", "lobatto4", "radau5", "galerkin6"])
 def test_a_stiff_current_that_starts_off_its_slow_value_keeps_the_order(method):
     assert order(motor_error(method, inductance=1e-9), 0.1) == pytest.approx(ORDERS[method], abs=0.15)
+
+
+@pytest.mark.parametrize(("method", "stages"), [("del", 1), ("galerkin4", 2), ("galerkin6", 3)])
+def test_a_moderately_stiff_current_converges_at_least_at_the_order_of_the_stages(method, stages):
+    """hλ is 50 and then 25."""
+    assert order(motor_error(method, inductance=1e-3, current=0.55), 0.025) > max(stages, 1.9)
+
+
+def test_a_moderately_stiff_state_whose_stiffness_varies_converges_too():
+    """The equation of Prothero and Robinson, whose solution is sin t."""
+    rate = lambda q, v, z, t: np.cos(t) - 1000 * (1 + q[0]) * (z - np.sin(t))
+    system = dm.System(1, lambda q, v: v @ v / 2, auxiliary={"z": dm.Auxiliary(rate)})
+    problem = dm.Problem(system, q0=[0], v0=[1], t_end=1.0)
+    assert order(lambda h: abs(dm.integrate(problem, "galerkin6", h=h).auxiliary["z"][-1] - np.sin(1)), 0.05) > 2.8
+
+
+@cache
+def circuit():
+    """Two states with ż = A z + B v, of which the second pushes an oscillator."""
+    return dm.System(
+        1,
+        lambda q, v: (v @ v - 3 * q @ q) / 2,
+        forces=lambda q, v, z: [z[1]],
+        auxiliary={"z": dm.Auxiliary(lambda q, v, z, A, B: A @ z + B * v[0], [0, 0])},
+        parameters={"A": np.ones((2, 2)), "B": np.ones(2)},
+    )
+
+
+def driven_circuit(A, B):
+    return dm.Problem(circuit(), q0=[1], v0=[0.5], t_end=2, parameters={"A": A, "B": B})
+
+
+@pytest.mark.parametrize("method", ["del", "galerkin4"])
+@pytest.mark.parametrize(
+    ("A", "B", "complaint"),
+    [
+        ([[-1e6, 0], [1e6, -1e6]], [-1e6, 0], r"'z'\[1\] is stiff and follows another"),
+        ([[-1e6 - 1, 1e6], [2e6, -2e6]], [-3, 0], r"'z'\[0\] is stiff and follows another"),
+        ([[0, 1e6], [-1e6, -1e6]], [1e6, 0], r"'z'\[0\] oscillates with another"),
+    ],
+)
+def test_states_that_are_stiff_together_warn_but_under_radau(method, A, B, complaint):
+    with pytest.warns(dm.ModelWarning, match=complaint):
+        dm.integrate(driven_circuit(A, B), method, h=0.1)
+    coarse, fine = (state(dm.integrate(driven_circuit(A, B), "radau5", h=h)) for h in (0.1, 0.01))
+    assert coarse == pytest.approx(fine, abs=1e-6)
+
+
+@pytest.mark.parametrize("method", ["del", "galerkin4"])
+@pytest.mark.parametrize(
+    ("A", "B"), [([[-1, 3], [-3, -1]], [1, 0]), ([[-1, 0], [1e6, -1e6]], [-3, 0]), ([[0, 2], [-1e6, -1e6]], [0, -1e6])]
+)
+def test_coupled_states_of_which_one_at_most_is_stiff_keep_the_order_in_silence(method, A, B):
+    exact = state(dm.integrate(driven_circuit(A, B), "radau5", h=0.005))
+
+    def error(h):
+        return abs(state(dm.integrate(driven_circuit(A, B), method, h=h)) - exact).max()
+
+    assert order(error, 0.1) == pytest.approx(ORDERS[method], abs=0.2)
 
 
 @pytest.mark.parametrize("inductance", [1e-2, 1e-3, 1e-5])
@@ -165,6 +226,13 @@ def test_a_rolling_body_takes_them_too():
 def test_adaptive_steps_carry_them():
     method = M.Adaptive("galerkin4", scale=lambda q: 1 + 0.3 * np.sin(q[0]))
     assert order(motor_error(method), 0.05) == pytest.approx(4, abs=0.3)
+
+
+def test_the_default_scale_needs_a_longest_step_for_them():
+    with pytest.raises(dm.ModelError, match=r"how fast the auxiliary state 'current' varies.*`longest`"):
+        dm.integrate(motor(), M.Adaptive("galerkin4"), h=0.1)
+    run = dm.integrate(motor(), M.Adaptive("galerkin4", longest=0.02), h=0.1)
+    assert state(run) == pytest.approx(motor_exactly(2.0), abs=2e-7)  # as in fixed steps of 0.02
 
 
 def test_a_stiff_state_in_the_backward_steps_of_a_composition_warns():

@@ -148,6 +148,23 @@ def test_side_steps_and_adaptive_steps():
     assert_close(run.q[-1], CASES["skate"][1], 1e-7)
 
 
+def test_the_default_scale_sees_a_blade_turn():
+    """Nothing else in this model has a frequency. The skate goes round a circle of radius 1/8."""
+    system = dm.System(
+        3, lambda q, v: v @ v / 2, velocity_constraints=lambda q, v: [v[1] * np.cos(q[2]) - v[0] * np.sin(q[2])]
+    )
+    run = dm.integrate(dm.Problem(system, q0=[0, 0, 0], v0=[1, 0, 8], t_end=5), methods.Adaptive("galerkin4"), h=0.1)
+    assert_close(run.q[-1], [np.sin(40) / 8, (1 - np.cos(40)) / 8, 40], 1e-7)
+
+
+def test_the_default_scale_sees_a_belt_whose_speed_varies_in_place_and_refuses_one_that_varies_in_time():
+    method = methods.Adaptive("galerkin4")
+    run = dm.integrate(dm.Problem(free(lambda q, v: [v[0] + 5 * q[0]]), q0=[1, 0], v0=[-5, 0], t_end=1), method, h=0.1)
+    assert_close(run.q[-1, 0], np.exp(-5), 1e-7)
+    with pytest.raises(dm.ModelError, match=r"how fast .*velocity constraint.* varies with t"):
+        dm.integrate(dm.Problem(free(lambda q, v, t: [v[0] - np.sin(9 * t)]), q0=[0, 0], t_end=1), method, h=0.1)
+
+
 def test_the_audit_finds_what_is_declared():
     report = dm.audit(skate(), "del", h=0.05)
     assert report._declared == {"symmetric", "reversible", "constraints"}

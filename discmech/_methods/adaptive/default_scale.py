@@ -5,6 +5,8 @@ whole force f, and each constraint's Hessian H divided by the norm of its gradie
 
     ω⁴ = |K|² + (|L_qv|² + |F_v|²)² + |F_q|² + |H v|⁴ + |H|² |f|².
 
+A velocity constraint A v + b = 0 counts likewise, with A for the gradient and ∂A/∂q for H, and adds |∂b/∂q|⁴/|A|⁴.
+
 1/ω has a sharp peak wherever all these pass through zero, as a pendulum's K does. So terms on few coordinates add
 their rates as well, which keeps σ smooth over a time σ:
 
@@ -46,7 +48,12 @@ def _along(matrix: SX, x: SX, direction: SX) -> SX:
 
 def require_autonomous(layout: Layout) -> None:
     """The default scale would let a step pass over many periods of a drive, and nothing would show it."""
-    for term in (*layout.lagrangian, *layout.forces, *layout.constraints):
+    if layout.model.rates:
+        raise ModelError(
+            f"The default scale cannot tell how fast {layout.model.auxiliary.name(0)} varies, or makes the system "
+            "vibrate. Give Adaptive a `longest` step that resolves that, or a `scale` of your own."
+        )
+    for term in (*layout.lagrangian, *layout.forces, *layout.all_constraints):
         if ca.depends_on(term.value, term.t):
             raise ModelError(
                 f"The default scale cannot tell how fast {term.name(0)} varies with t. Give Adaptive a `longest` step "
@@ -67,7 +74,7 @@ class DefaultScale(Scale):
         shares = [
             *map(self._of_energy, layout.lagrangian),
             *map(self._of_force, layout.forces),
-            *map(self._of_constraint, layout.constraints),
+            *map(self._of_constraint, layout.all_constraints),
         ]
         forces = dynamics.formulation.force() | {term: dynamics.at(term, term.value) for term in layout.forces}
         loaded = any(self._curvature in share or self._eighth in share for share in shares)
@@ -127,12 +134,15 @@ class DefaultScale(Scale):
     def _bending(self, term: BoundTerm, g: SX) -> SX:
         """The squared norms of g's gradient, of H v and H, and of T v v and T. T = ∂H/∂q serves at an inflection."""
         inverse, v = self._dynamics.metric.inverse[term.on].x, self._dynamics.v[term.on].x
-        H, G = ca.hessian(g, term.q)
+        G = ca.gradient(g, term.v if term.nonholonomic else term.q)
+        H = ca.jacobian(G, term.q) if term.nonholonomic else ca.hessian(g, term.q)[0]
+        b = term.at(g, term.q, None, term.t) if term.nonholonomic else ca.SX(0)
         Tvv = T = ca.SX(0)
         if term.q.numel() <= _FEW:
             Tvv = ca.dot(inverse, (_along(H, term.q, v) @ v) ** 2)
             T = ca.dot(ca.vec(inverse @ inverse.T), ca.jacobian(ca.vec(H), term.q) ** 2 @ inverse)
         G, Hv, H = ca.dot(inverse, G**2), ca.dot(inverse, (H @ v) ** 2), ca.dot(inverse, (H * H) @ inverse)
+        Hv += ca.dot(inverse, ca.gradient(b, term.q) ** 2)
         return self._dynamics.at(term, ca.vertcat(G, Hv, H, Tvv, T))
 
     def judge_first_step(self, system: BoundModel, q: Array, t: float, h: float) -> None:
