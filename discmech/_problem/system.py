@@ -19,7 +19,7 @@ from .._model.model import Model, TracedTerm, mass_matrix, negative
 from .._model.nonholonomic import as_velocity_constraint, refuse_velocity_constraints
 from .._model.terms import Functions
 from .._portable import Portable
-from .auxiliary import Auxiliary, checked_auxiliary, initial_values, placed, system_rates, with_rates
+from .auxiliary import Auxiliary, checked_auxiliary, checked_values, initial_values, placed, system_rates, with_rates
 from .degenerate import state_at
 from .description import facts_of, phrases_of
 
@@ -120,13 +120,21 @@ class System(Portable):
     def parameters(self) -> Mapping[str, Array]:
         return self._bound.parameters
 
-    def at(self, q: ArrayLike, v: ArrayLike | None = None, t: float = 0.0, *, p: ArrayLike | None = None) -> State:
+    def at(
+        self,
+        q: ArrayLike,
+        v: ArrayLike | None = None,
+        t: float = 0.0,
+        *,
+        p: ArrayLike | None = None,
+        auxiliary: Mapping[str, ArrayLike] | None = None,
+    ) -> State:
         """The continuous equations at the position q, with the velocity v or else the momentum p, at the time t.
 
-        The state need not satisfy the constraints. A Lagrangian that is linear in v needs only q. Auxiliary
-        states have their initial values.
+        The state need not satisfy the constraints. A Lagrangian that is linear in v needs only q.
+        `auxiliary` gives the auxiliary states by name, and any that it leaves out have their initial values.
         """
-        inside, t = self._bound, _checks.number("t", t)
+        inside, t = self._bound.with_auxiliary(checked_values(auxiliary)), _checks.number("t", t)
         if (v is None) == (p is None) and not inside.model.degenerate:
             raise ModelError("A state needs either v or p, and not both.")
         position = inside.blocks("q", q)

@@ -136,7 +136,7 @@ def go_on(
     if (run.method, run.h) != (method.name, h):
         raise ModelError(
             f"The run to resume used {run.method!r} with h = {run.h!r}, not {method.name!r} with h = {h!r}. "
-            "To change either, start a new problem from its last q and v."
+            "To change either, start a new problem from its last state: q, v and any auxiliary states."
         )
     events = _triggers(problem, method)
     source, saved = _source(problem, events), checkpoint.fingerprint
@@ -151,7 +151,7 @@ def go_on(
     if problem.controller:
         _require_equal_steps(problem.controller, method, h)
     motion = _motion(problem, _set_up(problem, method, states=states), checkpoint.grid, events)
-    notes, instead = motion.notes(), "To change that, start a new problem from its last q and v."
+    notes, instead = motion.notes(), "To change that, start a new problem from its last state."
     if notes.get("controller") != run._notes.get("controller"):
         raise ModelError(f"The run to resume had another controller, period or layout of memory. {instead}")
     if notes.get("events") != run._notes.get("events") or not source.has_guards(saved, checkpoint.grid.t0):

@@ -31,25 +31,27 @@ _ACCURATE = Composition("del", order=8)
 _MOST_HALVINGS = 9
 
 
-def _halvings(h: Array) -> Array:
+def _halvings(h: Array, substeps: int) -> Array:
     # Its substeps must lie as close as the study's finest steps, or two runs could miss a wall that those meet.
-    first = max(0, math.ceil(math.log2(h.max() / h.min() / 16)))
+    first = max(0, math.ceil(math.log2(h.max() / h.min() / substeps)))
     halvings: Array = h.max() / 2.0 ** np.arange(first, max(_MOST_HALVINGS, first + 1) + 1)
     return halvings
 
 
 def _refinements(sampling: Sampling, steps: Mapping[Method, Array]) -> Iterator[Iterable[tuple[Method, float]]]:
     """Series of ever finer runs to try for a reference. A motion that needs adaptive steps in a study does so here."""
+    # A composition's backward steps would amplify a stiff auxiliary state.
+    accurate, substeps = (METHODS["galerkin8"], 4) if model_of(sampling.problem).rates else (_ACCURATE, 16)
     for method, rates in steps.items():
         if method._adaptive:
-            yield [(method._around(_ACCURATE, h / rates.max()), h) for h in _halvings(rates).tolist()]
+            yield [(method._around(accurate, h / rates.max()), h) for h in _halvings(rates, substeps).tolist()]
     span = abs(sampling.t_end - sampling.problem.t0)
     if fixed := [h for method, h in steps.items() if not method._adaptive]:
-        sizes = _halvings(np.concatenate(fixed))
+        sizes = _halvings(np.concatenate(fixed), substeps)
         sizes = sizes[: max(2, np.count_nonzero(span / sizes <= MOST_STEPS))]
     else:  # nothing tells what step the motion needs
         sizes = span / 2.0 ** np.arange(8, math.log2(most_steps(sampling.problem) / 8))
-    yield [(_ACCURATE, h) for h in sizes.tolist()]
+    yield [(accurate, h) for h in sizes.tolist()]
 
 
 class Reference:

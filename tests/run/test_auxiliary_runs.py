@@ -22,6 +22,14 @@ def test_they_are_saved_and_resumed_bit_for_bit(method, tmp_path):
     assert np.array_equal(state(dm.integrate(motor(), method, h=0.1, resume=first)), state(whole))
 
 
+def test_the_equations_take_other_values_of_them():
+    system, q, v = motor().system, [0, 0], [0, 0]
+    assert system.at(q, v).forces == pytest.approx([-0.3, 0.3])
+    assert system.at(q, v, auxiliary={"current": 2}).acceleration == pytest.approx([1.3 / 0.7, 0.3 / 1.9])
+    with pytest.raises(dm.ModelError, match="curent"):
+        system.at(q, v, auxiliary={"curent": 2})
+
+
 def test_a_stiff_one_is_resumed_bit_for_bit():
     whole, first = (dm.integrate(motor(1e-6), "del", h=0.1, t_end=t) for t in (2.0, 1.0))
     rest = dm.integrate(motor(1e-6), "del", h=0.1, resume=first)
@@ -124,6 +132,12 @@ def test_they_are_states_in_plots_and_tables(tmp_path):
 
 def test_a_parameter_that_only_a_rate_reads_is_not_called_unread():
     assert not dm.integrate(motor(0.4), h=0.1).warnings
+
+
+def test_a_study_finds_a_reference_that_a_stiff_one_does_not_spoil():
+    study = dm.convergence(motor(1e-9), ["galerkin6"], h=[0.2, 0.1, 0.05])
+    assert "'galerkin8'" in str(study) and "warned" not in str(study)
+    assert study.orders["galerkin6"]["q"] == pytest.approx(6, abs=0.15)
 
 
 def test_the_audit_blames_no_method_for_what_the_states_do():
