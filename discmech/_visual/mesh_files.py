@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import warnings
@@ -11,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -26,6 +28,8 @@ _SUFFIXES = (".stl", ".obj", ".dae")
 _LARGEST_FILE = 256 * 2**20
 _FEWEST_TRIANGLES = 48
 _MISSING = "were not found"
+#: The tags of a DAE that its solids can do without.
+_NOT_GEOMETRY = re.compile(r"_(animation|camera|effect|image|light|material)s?$")
 
 
 class _Unusable(Exception):
@@ -109,7 +113,7 @@ def _pieces(path: Path) -> list[Mesh]:
     pieces = []
     try:
         with warnings.catch_warnings(action="ignore"):
-            scene = trimesh.load_scene(path, process=False)
+            scene = _collada(path) if path.suffix.lower() == ".dae" else trimesh.load_scene(path, process=False)
             for matrix, name in (scene.graph[node] for node in scene.graph.nodes_geometry):
                 part = scene.geometry[name]
                 if isinstance(part, trimesh.Trimesh) and len(part.faces):
@@ -122,9 +126,31 @@ def _pieces(path: Path) -> list[Mesh]:
                     pieces.append(mesh.moved(metres * matrix[:3, :3], metres * matrix[:3, 3]))
     except Exception:  # a damaged file can raise almost anything
         pieces = []
-    if not any(map(_area, pieces)):
+    if not any(map(_area, pieces)) or (path.suffix.lower() == ".obj" and _cut_short(path.read_bytes(), pieces)):
         raise _Unusable("are damaged or empty")
     return pieces
+
+
+def _collada(path: Path) -> Any:
+    """Left to itself, trimesh drops in silence each part that is damaged, or whose material is."""
+    import collada
+    import trimesh
+
+    try:
+        return trimesh.load_scene(path, process=False, ignore_broken=False)
+    except collada.DaeError:
+        root = ElementTree.parse(path).getroot()
+        for parent in root.iter():
+            parent[:] = [tag for tag in parent if not _NOT_GEOMETRY.search(tag.tag)]
+        return trimesh.load_scene(io.BytesIO(ElementTree.tostring(root)), "dae", process=False, ignore_broken=False)
+
+
+def _cut_short(obj: bytes, pieces: Sequence[Mesh]) -> bool:
+    """An OBJ has no mark at its end, but one that stops within a line, with vertices still unused, is not whole."""
+    if obj.endswith(b"\n"):
+        return False
+    used = joined(pieces)
+    return len(np.unique(used.vertices[used.triangles.ravel()], axis=0)) < len(set(re.findall(rb"(?m)^v\s.*", obj)))
 
 
 def _colour(visual: Any) -> Any:

@@ -122,6 +122,29 @@ def test_a_damaged_mesh_warns(suffix, damage, tmp_path):
         assert read(tmp_path, path.name) is None
 
 
+def test_a_dae_with_one_damaged_part_is_not_drawn_without_it(tmp_path):
+    text = trimesh.exchange.dae.export_collada([BOX, BOX]).decode()
+    (tmp_path / "a.dae").write_text(text.replace('url="#geometry1"', 'url="#lost"'))
+    with pytest.warns(dm.ModelWarning, match="damaged or empty"):
+        assert read(tmp_path, "a.dae") is None
+
+
+def test_a_dae_with_a_faulty_material_keeps_all_its_parts(tmp_path):
+    text = trimesh.exchange.dae.export_collada([BOX, BOX]).decode()
+    (tmp_path / "a.dae").write_text(text.replace('<instance_effect url="#', '<instance_effect url="#lost', 1))
+    mesh = read(tmp_path, "a.dae")
+    assert len(mesh.triangles) == 24 and np.isnan(mesh.colours).all()
+
+
+def test_an_obj_that_stops_among_its_faces_is_damaged(tmp_path):
+    text = trimesh.creation.icosphere(2).export(file_type="obj").rstrip()
+    (tmp_path / "a.obj").write_text(text)
+    assert len(read(tmp_path, "a.obj").triangles) == 320
+    (tmp_path / "a.obj").write_text(text[: text.index("\nf", 3 * len(text) // 4) - 1])
+    with pytest.warns(dm.ModelWarning, match="damaged or empty"):
+        assert read(tmp_path, "a.obj") is None
+
+
 def test_one_warning_names_every_fault(tmp_path):
     (tmp_path / "a.ply").touch()
     trimesh.Trimesh(BOX.vertices * [1, 1, np.nan], BOX.faces, process=False).export(tmp_path / "b.obj")
