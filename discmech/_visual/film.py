@@ -34,7 +34,9 @@ def gif(scene: Scene, seconds: float) -> bytes:
     with style.context("default"):
         first, *rest = _frames(scene)
     file = io.BytesIO()
-    first.save(file, "GIF", save_all=True, append_images=rest, duration=round(1000 * seconds / (len(rest) + 1)), loop=0)
+    # A GIF counts in hundredths of a second, so the frames take turns to be rounded up.
+    durations = 10 * np.diff(np.rint(np.linspace(0, 100 * seconds, len(rest) + 2)))
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=durations.astype(int).tolist(), loop=0)
     return file.getvalue()
 
 
@@ -59,7 +61,7 @@ class _Solids:
     """The bodies' triangles, to be drawn from the farthest to the nearest."""
 
     def __init__(self, scene: Scene, longest: float) -> None:
-        self._scene = scene
+        self._scene, self._longest = scene, longest
         pieces = [_divided(mesh, longest) for mesh in scene.solids]
         self._corners = [corners for corners, _ in pieces]
         self._normals = [_normals(corners) for corners in self._corners]
@@ -75,8 +77,17 @@ class _Solids:
             lit = _DARKEST + (1 - _DARKEST) * np.maximum(normals[front] @ _LIGHT, 0)
             shades.append(_visible(self._colours[k][front]) * lit[:, None])
         corners = np.vstack(placed).reshape(-1, 3, 3)
-        order = corners[..., 2].sum(axis=1).argsort()
-        return corners[order, :, :2], np.vstack(shades)[order]
+        order, colours = corners[..., 2].sum(axis=1).argsort(), np.vstack(shades)
+        # A floor is drawn behind everything, so what has gone through it would seem to lie on it.
+        for floor in self._scene.floors:
+            tile = floor.vertices[floor.triangles[:1]] @ camera.T
+            beneath = (corners.mean(axis=1) - tile[0, 0]) @ _normals(tile)[0] < -self._longest / 10
+            colours[beneath] = _paled(colours[beneath])
+        return corners[order, :, :2], colours[order]
+
+
+def _paled(colours: Array) -> Array:
+    return 0.6 + 0.3 * colours
 
 
 def _visible(colours: Array) -> Array:
@@ -111,6 +122,8 @@ def _palette(scene: Scene) -> Image.Image:
     colours = [1 - steps * (1 - own)] if scene.trails or not scene.solids else []
     if scene.solids:
         colours.append(_visible(np.unique(joined(scene.solids).colours, axis=0)) * (_DARKEST + (1 - _DARKEST) * steps))
+    if scene.floors:
+        colours.append(_paled(colours[-1]))
     swatch = Image.fromarray(np.rint(255 * np.concatenate(colours, axis=1)).astype(np.uint8)).quantize(224)
     shades = np.unique(np.asarray(swatch.convert("RGB")).reshape(-1, 3), axis=0)
     # Pillow matches colours roughly, and would take a very pale one for the background.

@@ -40,7 +40,7 @@ class Scene:
 
     Bodies have `solids`, in their own axes, and `turns`. The ground is then the last of them. `ties` holds the two ends
     of each joint whose ends part. The rows of `camera` are right, up, and towards the viewer, and `up` is the world's.
-    `hull` holds the outermost points of the whole motion.
+    `hull` holds the outermost points of the whole motion. A file may paint a solid, but never its trail.
     """
 
     captions: list[str]
@@ -170,8 +170,7 @@ def of_mechanism(
     paths = [skeleton, *([trails.points] if trails else [])]
     hull = _hull(np.vstack([_hull(points.reshape(-1, 3), camera) for points in (*outlines, *paths)]), camera)
     floors = [meshes.floor(shape, hull) for shape in notes["ground"] if shape["kind"] == "plane"]
-    colours = np.array([mesh.colours[0] if len(mesh.colours) else colour(k) for k, mesh in enumerate(shapes[:-1])])
-    names = list(notes["bodies"]["names"])
+    names, colours = list(notes["bodies"]["names"]), colour(np.arange(q.shape[1]))
     return Scene(
         captions, names, colours, centres, trails, camera, up, hull, " m", following, shapes, turns, ties, floors
     )

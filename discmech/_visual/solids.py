@@ -58,26 +58,28 @@ def solids(
 
     `ends` and `anchors` are those of the joints that hold. `size` is the mechanism's, and `tie` its longest tie.
     """
-    bodies = notes["bodies"]
-    joints: dict[int, list[Array]] = defaultdict(list)
-    for k, anchor in zip(ends.ravel(), anchors.reshape(-1, 3), strict=True):
-        joints[int(k)].append(anchor)
+    bodies, joints = notes["bodies"], _by_body(ends, anchors)
     welded = {child for (_, child), n in zip(notes["joints"]["bodies"], notes["joints"]["sizes"], strict=True) if not n}
     longest = max([tie, *(2 * np.linalg.norm(at, axis=1).max() for k, at in joints.items() if k != GROUND)]) or size
     radius = min(_LIMB * max(size, longest), 0.08 * longest)
     dot = min(_DOT * size, 0.25 * longest)
+    # The frames that a file does not mean to be seen, and those that are too small to be.
+    frames = _specks(notes, visuals, radius / 4) | {k for k in welded if visuals and notes["visuals"][k] == []}
+    unseen = _tips(frames & welded, ends)
+    seen = ~np.isin(ends, list(unseen)).any(axis=1)
+    held = _by_body(ends[seen], anchors[seen])
 
     def look(k: int) -> list[Mesh]:
         mass, inertia, shapes = bodies["masses"][k], np.array(bodies["inertias"][k]), bodies["shapes"][k]
         described = notes["visuals"][k] if "visuals" in notes else None
         if k in visuals:
             return visuals[k]
-        if described == [] and visuals and k in welded and len(joints[k]) < 2:
-            return []  # a frame, which its file does not mean to be seen
+        if k in unseen:
+            return []
         if shapes:
             solid = meshes.joined([meshes.of_shape(shape, size) for shape in shapes])
             low, high = solid.vertices.min(axis=0) - radius, solid.vertices.max(axis=0) + radius
-            outside = [at for at in joints[k] if ((at < low) | (at > high)).any()]
+            outside = [at for at in held[k] if ((at < low) | (at > high)).any()]
             return [solid, *(meshes.rod(np.zeros(3), at, radius / 3).painted(_DARK) for at in outside)]
         if mass and not inertia.any() and described is None:
             return [meshes.capsule(dot), *(meshes.rod(np.zeros(3), at, radius / 2) for at in joints[k])]
@@ -87,13 +89,44 @@ def solids(
         last = len(joints[k]) == 1 and mass and described is None
         return [*_figure(mass, joints[k], radius), *([_block(mass, inertia, 6 * radius)] if last else [])]
 
-    fixed = visuals.get(GROUND) or [
-        meshes.of_shape(shape, size) for shape in notes["ground"] if shape["kind"] != "plane"
-    ]
+    fixed = [*visuals.get(GROUND, ()), *(meshes.of_shape(shape, size) for shape in _scenery(notes, GROUND in visuals))]
     bare = [anchors[j, e] for j, e in np.argwhere(ends == GROUND) if ends[j, 1 - e] not in visuals]
     mounts = [meshes.box([3 * radius] * 3).moved(np.eye(3), at).painted(_DARK) for at in bare]
     moving = [meshes.joined(look(k)).painted(colour(k)) for k in range(len(bodies["names"]))]
     return [*moving, meshes.joined([*fixed, *mounts]).painted(_GREY)]
+
+
+def _by_body(ends: Indices, anchors: Array) -> dict[int, list[Array]]:
+    found = defaultdict(list)
+    for k, anchor in zip(ends.ravel(), anchors.reshape(-1, 3), strict=True):
+        found[int(k)].append(anchor)
+    return found
+
+
+def _tips(bodies: set[int], ends: Indices) -> set[int]:
+    """Those of the bodies that carry none but each other."""
+    while carrying := bodies & {parent for parent, child in ends.tolist() if child not in bodies}:
+        bodies = bodies - carrying
+    return bodies
+
+
+def _scenery(notes: Mapping[str, Any], with_visuals: bool) -> list[Mapping[str, Any]]:
+    """The ground's shapes, less its planes and those that its file's visuals stand for."""
+    visuals = (visual for each in notes["visuals"] for visual in each or ()) if with_visuals else ()
+    replaced: list[Any] = next((visual["replaces"] for visual in visuals if "replaces" in visual), [])
+    return [shape for shape in notes["ground"] if shape["kind"] != "plane" and shape not in replaced]
+
+
+def _specks(notes: Mapping[str, Any], visuals: Mapping[int, list[Mesh]], width: float) -> set[int]:
+    """The links of a file that have next to no mass and are within that width, such as the frames of sensors."""
+    masses, shapes = notes["bodies"]["masses"], notes["bodies"]["shapes"]
+
+    def small(k: int) -> bool:
+        parts = visuals.get(k) or [meshes.of_shape(shape, 4 * width) for shape in shapes[k]]
+        return all(np.ptp(part.vertices, axis=0).max() < width for part in parts)
+
+    filed = (k for k, described in enumerate(notes.get("visuals", ())) if described is not None)
+    return {k for k in filed if masses[k] <= 1e-4 * sum(masses) and small(k)}
 
 
 def _block(mass: float, inertia: Array, longest: float = np.inf) -> Mesh:

@@ -1,14 +1,18 @@
 """What an animation shows of particles, and of bodies with no shapes."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 
 import discmech as dm
 from discmech._visual import film, meshes
 
+from support import robots
 from support.pictures import pixels, tinted
+from support.urdf import INERTIA
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -118,6 +122,73 @@ def test_the_camera_follows_a_long_fall_and_says_so(falling, scene_of):
     assert np.ptp(scene.hull, axis=0).max() < 1.2
     assert scene.captions[-1] == "t = 2.00 s, following (1.0, 0.0, -16.6) m"
     assert np.ptp(scene_of(falling, trail=1).hull[:, 2]) > 19.6
+
+
+def test_a_film_lasts_as_long_as_was_asked(tmp_path):
+    orbit = dm.integrate(dm.models.kepler(0.0), "verlet", h=0.1, t_end=0.6)
+    with Image.open(io.BytesIO(orbit.animate(tmp_path / "orbit.gif", seconds=0.34).gif)) as image:
+        assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(image)) == 340
+
+
+def test_what_has_gone_through_a_floor_is_pale(tmp_path):
+    box = dm.Body("box", 1, [1, 1, 1], [0, 0, 0.5], shapes=dm.shapes.Box([1, 1, 1]))
+    run = dm.integrate(dm.Mechanism([box], ground=[dm.shapes.Plane()]).problem(t_end=0.5), "joint-rk4", h=0.5)
+    gif = run.animate(tmp_path / "box.gif").gif
+    above, below = (pixels(gif, frame)[40:380] for frame in (0, 1))
+    assert (above[..., 0] < 70).sum() > 1000 and (below[..., 2] - below[..., 0] > 15).sum() > 1000
+    assert below.min() > 150
+
+
+def at_rest(mechanism, **options):
+    return dm.integrate(mechanism.problem(t_end=0.0, **options), "joint-rk4", h=0.1)
+
+
+def test_the_ground_shows_its_files_visuals_and_the_shapes_that_were_added(scene_of, tmp_path):
+    (tmp_path / "r.urdf").write_text(f"""<robot name="r">
+      <link name="world">
+        <visual><geometry><box size="2 2 2"/></geometry></visual>
+        <collision><geometry><box size="4 4 4"/></geometry></collision>
+      </link>
+      <link name="arm">
+        <inertial><mass value="2"/>{INERTIA}</inertial>
+        <visual><geometry><sphere radius="1"/></geometry><material><color rgba="1 1 1 1"/></material></visual>
+      </link>
+      <joint name="hinge" type="continuous"><parent link="world"/><child link="arm"/></joint>
+    </robot>""")
+    robot = dm.load_urdf(tmp_path / "r.urdf")
+    at_rest(robot.replace(ground=[*robot.ground, dm.shapes.Box([1, 1, 1], position=[5, 0, 0])])).save(
+        tmp_path / "r.npz"
+    )
+    scene = scene_of(dm.load(tmp_path / "r.npz"))
+    assert np.unique(scene.solids[-1].vertices[:, 0]).tolist() == [-1, 1, 4.5, 5.5]
+    # A trail in the arm's own white could not be seen.
+    assert (scene.solids[0].colours == 1).all() and scene.colours[0].min() < 0.5
+
+
+def test_no_rods_reach_out_to_the_frames_of_sensors(scene_of):
+    knees = {f"{leg}_calf_joint": -1.5 for leg in ("FL", "FR", "RL", "RR")}
+    scene = scene_of(at_rest(robots.load("go1.urdf"), joint_positions=knees), meshes=False)
+    solids = dict(zip(scene.names, scene.solids, strict=False))
+    assert np.allclose(np.ptp(solids["trunk"].vertices, axis=0), [0.3762, 0.0935, 0.114], rtol=1e-14)
+    assert not solids["camera_face"].vertices.size and solids["FR_foot"].vertices.size
+
+
+def test_the_meshes_of_the_ur5_are_where_pinocchio_puts_them(scene_of, monkeypatch):
+    pinocchio, path = pytest.importorskip("pinocchio"), robots.PATHS["ur_description/urdf/ur5_robot.urdf"]
+    model, angles = pinocchio.buildModelFromUrdf(str(path)), np.random.default_rng(0).uniform(-1, 1, 6)
+    visuals = pinocchio.buildGeomFromUrdf(model, str(path), pinocchio.VISUAL, package_dirs=[str(path.parents[4])])
+    placed = visuals.createData()
+    pinocchio.updateGeometryPlacements(model, model.createData(), visuals, placed, angles)
+
+    monkeypatch.setattr(film, "TRIANGLES", 10**9)
+    joints = dict(zip(list(model.names)[1:], angles, strict=True))
+    scene = scene_of(at_rest(robots.load(path.name), joint_positions=joints))
+    assert len(placed.oMg) == 7
+    for visual, pose in zip(visuals.geometryObjects, placed.oMg, strict=True):
+        k = scene.names.index(model.frames[visual.parentFrame].name)
+        ours = scene.solids[k].vertices @ scene.turns[0, k].T + scene.centres[0, k]
+        theirs = visual.geometry.vertices() @ pose.rotation.T + pose.translation
+        assert np.allclose(*(np.percentile(x, [0, 100], axis=0) for x in (ours, theirs)), rtol=0, atol=1e-6)
 
 
 def test_a_rod_between_point_masses_is_a_tie(scene_of):

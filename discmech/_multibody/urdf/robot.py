@@ -113,9 +113,11 @@ def _mechanism(robot: Tag, visuals: Visuals, *, floating_base: bool) -> tuple[Me
 
     moving = {name: tag for name, tag in link_tags.items() if names[name] != GROUND}
     drawn = {name: list(visuals.of(tag, links.centre_of_mass(tag))) for name, tag in moving.items()}
+    ground = links.shapes(link_tags[roots[0]], HOME.position) if grounded else []
     if grounded:
-        # The ground is no body, so the first link keeps its visuals for it.
-        drawn[reached[1]] += [visual | {"ground": True} for visual in visuals.of(link_tags[roots[0]], HOME.position)]
+        # The ground is no body, so the first link keeps its visuals for it, and notes which shapes they stand for.
+        mark = {"ground": True, "replaces": [shape._notes for shape in ground]}
+        drawn[reached[1]] += [visual | mark for visual in visuals.of(link_tags[roots[0]], HOME.position)]
     bodies = [links.body(tag, names[name], poses[name], drawn[name]) for name, tag in moving.items()]
     joints = [_joint(tag, names[_end(tag, "parent", link_tags)], names[c], poses[c]) for c, tag in inboard.items()]
     if floating_base and not grounded:
@@ -132,7 +134,6 @@ def _mechanism(robot: Tag, visuals: Visuals, *, floating_base: bool) -> tuple[Me
             if damping := tag.find("dynamics").number("damping", 0):
                 by_name[name]._damper = f"{name} damping"
                 dampers.append(JointDamper(name, damping=damping, name=by_name[name]._damper))
-    ground = links.shapes(link_tags[roots[0]], HOME.position) if grounded else []
     mechanism = Mechanism(bodies, joints, forces=dampers, constraints=list(_mimics(joint_tags)), ground=ground)
     return mechanism, links.faults(bodies, leaders)
 
