@@ -16,7 +16,7 @@ const bar = element(document.body, "div", {}, `${panel} inset: auto 0 0; display
 const button = element(bar, "button", { id: "play" }, "width: 5em");
 const slider = element(bar, "input", { id: "time", type: "range", max: frames - 1, value: 0, ariaLabel: "Time" }, "flex: 1");
 const clock = element(document.body, "div", { id: "clock" }, `${panel} top: 0; left: 0; font-family: monospace`);
-const names = element(document.body, "details", { id: "names", open: legend.length <= 10 }, `${panel} top: 0; right: 0; max-height: 80%; max-width: 40%; overflow: auto`);
+const names = element(document.body, "details", { id: "names", open: legend.length <= 10, hidden: !legend.length }, `${panel} top: 0; right: 0; max-height: 80%; max-width: 40%; overflow: auto`);
 element(names, "summary", { textContent: bodies ? "Bodies" : "Particles" });
 for (const [name, colour] of legend) {
   element(names, "div", { textContent: name }, `margin-top: 3px; padding-left: 6px; border-left: 14px solid #${colour.toString(16).padStart(6, "0")}`);
@@ -76,3 +76,9 @@ async function tick() {
 }
 play(false);
 tick();
+
+// K3D moves its camera to ours after 10 ms, but until a resize it hides the labels that the old one could not see.
+setTimeout(() => {
+  viewer.getWorld().camera.updateMatrixWorld();
+  viewer.resizeHelper();
+}, 20);

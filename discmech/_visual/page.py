@@ -57,7 +57,7 @@ def html(scene: Scene, seconds: float) -> str:
         camera_auto_fit=False,
         camera_fov=_FIELD_OF_VIEW,
         camera_mode="orbit",
-        grid=[*local(low - size / 100).tolist(), *local(high + size / 100).tolist()],
+        grid=_grid(local(low - size / 100), local(high + size / 100)),
         grid_auto_fit=False,
         grid_visible=not (scene.floors or scene.following),
         axes_helper=0,
@@ -77,11 +77,17 @@ def html(scene: Scene, seconds: float) -> str:
         return add(k3d.lines(local(points), segments, indices_type="segment", colors=_packed(colours), shader="simple"))
 
     shown = [k for k in range(len(scene.names)) if not scene.solids or len(scene.solids[k].triangles)]
+    # A legend could not tell apart the bodies that have their file's colours.
+    named = [
+        k
+        for k in range(len(scene.names))
+        if scene.trails or not scene.solids or (scene.solids[k].colours == scene.colours[k]).all(axis=1).any()
+    ]
     # The names travel as data, and the script sets them as text.
     data: dict[str, Any] = {
         "seconds": seconds,
         "captions": scene.captions,
-        "legend": [[printable(scene.names[k]), int(_packed(scene.colours[k]))] for k in shown[:_MOST_NAMED]],
+        "legend": [[printable(scene.names[k]), int(_packed(scene.colours[k]))] for k in named[:_MOST_NAMED]],
     }
     if scene.solids:
         fixed = joined([scene.solids[-1], *scene.floors])
@@ -120,6 +126,17 @@ def html(scene: Scene, seconds: float) -> str:
             widget.close()
     _check_size(len(page), len(scene.captions))
     return page
+
+
+def _grid(low: Array, high: Array) -> list[float]:
+    """K3D counts its ticks from the grid's corner, in powers of ten or, along a short side, in fifths of one."""
+    power = 10 ** np.floor(np.log10(float((high - low).max())))
+    step = np.where(high - low > 2 * power, power, power / 5)
+    # It rounds outwards too, which round-off must not carry to the next line.
+    return [
+        *(step * np.floor(low / step) + power / 100).tolist(),
+        *(step * np.ceil(high / step) - power / 100).tolist(),
+    ]
 
 
 def _packed(colours: Array) -> Any:

@@ -98,6 +98,19 @@ def test_the_slider_moves_and_turns_the_body_and_its_name_stays_text(browser, ru
     assert_clean(browser)
 
 
+def test_the_ticks_are_round_and_in_sight_before_the_camera_is_touched(browser, tmp_path):
+    orbit = dm.integrate(dm.models.kepler(0.0), "verlet", h=0.01, t_end=6.3)
+    dot = visit(browser, orbit.animate(tmp_path / "orbit.html", positions=lambda q: 17 * q + [3, 0]).path).mean(axis=0)
+    script = """return [...document.querySelectorAll(".katex-html")].map(label => {
+        const { x, y, width, height } = label.querySelector(".mord").getBoundingClientRect();
+        return [label.textContent, x + width / 2, y];
+    }).filter(([, x, y]) => x > 0 && y > 0)"""
+    until(browser, lambda: {"x", "y", "20"} <= {text for text, _, _ in browser.execute_script(script)})
+    ticks = [(text, x) for text, x, _ in browser.execute_script(script) if text.isdigit()]
+    assert {text for text, _ in ticks} == {"0", "10", "20"}
+    assert min(abs(x - dot[1]) for text, x in ticks if text == "20") < 20
+
+
 def test_zoom_orbit_and_play(browser, run, tmp_path):
     near = visit(browser, run.animate(tmp_path / "arm.html").path)
     canvas = browser.find_element("tag name", "canvas")
