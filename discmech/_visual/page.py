@@ -77,12 +77,7 @@ def html(scene: Scene, seconds: float) -> str:
         return add(k3d.lines(local(points), segments, indices_type="segment", colors=_packed(colours), shader="simple"))
 
     shown = [k for k in range(len(scene.names)) if not scene.solids or len(scene.solids[k].triangles)]
-    # A legend could not tell apart the bodies that have their file's colours.
-    named = [
-        k
-        for k in range(len(scene.names))
-        if scene.trails or not scene.solids or (scene.solids[k].colours == scene.colours[k]).all(axis=1).any()
-    ]
+    named = [k for k in range(len(scene.names)) if k not in scene.unlisted]
     # The names travel as data, and the script sets them as text.
     data: dict[str, Any] = {
         "seconds": seconds,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from .._errors import ModelError
 from .._multibody import rotations
 from . import meshes
 from .meshes import Mesh
-from .solids import GROUND, colour, solids
+from .solids import GROUND, as_filed, colour, solids
 
 #: The most saved times that trails pass through, and the most points in all of them.
 _TRAIL_TIMES, _TRAIL_POINTS = 20_000, 200_000
@@ -57,6 +57,8 @@ class Scene:
     turns: Array = field(default_factory=lambda: np.empty((0, 0, 3, 3)))
     ties: Array = field(default_factory=lambda: np.empty((0, 0, 2, 3)))
     floors: Sequence[Mesh] = ()
+    #: The bodies that a legend could not point out, as they do not show their `colours`.
+    unlisted: Set[int] = frozenset()
 
 
 def frame_rows(t: Array, count: int) -> Indices:
@@ -171,9 +173,10 @@ def of_mechanism(
     hull = _hull(np.vstack([_hull(points.reshape(-1, 3), camera) for points in (*outlines, *paths)]), camera)
     floors = [meshes.floor(shape, hull) for shape in notes["ground"] if shape["kind"] == "plane"]
     names, colours = list(notes["bodies"]["names"]), colour(np.arange(q.shape[1]))
-    return Scene(
-        captions, names, colours, centres, trails, camera, up, hull, " m", following, shapes, turns, ties, floors
-    )
+    hidden = {k for k, mesh in enumerate(shapes) if not len(mesh.triangles)}
+    unlisted = set() if trails else hidden | visuals.keys() | as_filed(notes, visuals)
+    bodies = (shapes, turns, ties, floors, unlisted)
+    return Scene(captions, names, colours, centres, trails, camera, up, hull, " m", following, *bodies)
 
 
 def _clock(t: Array, unit: str) -> list[str]:

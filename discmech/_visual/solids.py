@@ -51,6 +51,13 @@ def file_visuals(notes: Mapping[str, Any], files: MeshFiles | None, triangles: i
     return {k: parts for k, parts in drawn.items() if k not in broken}
 
 
+def as_filed(notes: Mapping[str, Any], visuals: Mapping[int, list[Mesh]]) -> set[int]:
+    """The links of a file, if it has visuals and all of them are drawn."""
+    links = {k: described for k, described in enumerate(notes.get("visuals", ())) if described is not None}
+    owners = {k for k, described in links.items() for visual in described if not visual.get("ground")}
+    return set(links) if owners and owners <= visuals.keys() else set()
+
+
 def solids(
     notes: Mapping[str, Any], visuals: Mapping[int, list[Mesh]], ends: Indices, anchors: Array, size: float, tie: float
 ) -> list[Mesh]:
@@ -64,7 +71,7 @@ def solids(
     radius = min(_LIMB * max(size, longest), 0.08 * longest)
     dot = min(_DOT * size, 0.25 * longest)
     # The frames that a file does not mean to be seen, and those that are too small to be.
-    frames = _specks(notes, visuals, radius / 4) | {k for k in welded if visuals and notes["visuals"][k] == []}
+    frames = _specks(notes, visuals, radius / 4) | (as_filed(notes, visuals) - visuals.keys())
     unseen = _tips(frames & welded, ends)
     seen = ~np.isin(ends, list(unseen)).any(axis=1)
     held = _by_body(ends[seen], anchors[seen])

@@ -163,6 +163,23 @@ def test_the_ground_shows_its_files_visuals_and_the_shapes_that_were_added(scene
     assert np.unique(scene.solids[-1].vertices[:, 0]).tolist() == [-1, 1, 4.5, 5.5]
     # A trail in the arm's own white could not be seen.
     assert (scene.solids[0].colours == 1).all() and scene.colours[0].min() < 0.5
+    assert 0 in scene.unlisted and not scene_of(dm.load(tmp_path / "r.npz"), trail=1).unlisted
+
+
+def test_a_foot_with_no_visual_is_drawn_when_the_leg_has_no_mesh(scene_of, tmp_path):
+    (tmp_path / "r.urdf").write_text(f"""<robot name="r">
+      <link name="hip"><visual><geometry><sphere radius="0.1"/></geometry></visual></link>
+      <link name="leg">
+        <inertial><mass value="2"/>{INERTIA}</inertial><visual><geometry><mesh filename="leg.obj"/></geometry></visual>
+      </link>
+      <link name="foot"><collision><geometry><sphere radius="0.1"/></geometry></collision></link>
+      <joint name="hinge" type="continuous"><parent link="hip"/><child link="leg"/></joint>
+      <joint name="ankle" type="fixed"><parent link="leg"/><child link="foot"/><origin xyz="0 0 -1"/></joint>
+    </robot>""")
+    (tmp_path / "leg.obj").write_text("v 0 0 0\nv 0 0 -1\nv 0.1 0 0\nf 1 2 3\n")
+    run = at_rest(dm.load_urdf(tmp_path / "r.urdf"))
+    assert not scene_of(run).solids[2].vertices.size
+    assert np.ptp(scene_of(run, meshes=False).solids[2].vertices[:, 2]) == pytest.approx(0.2)
 
 
 def test_no_rods_reach_out_to_the_frames_of_sensors(scene_of):
