@@ -1,172 +1,153 @@
 """Block-sparse LU factorisation and substitution, as calls of small generated kernels.
 
-The matrix is made of tiles, each stored densely by rows. A tile's pattern is an integer with one bit
-for each entry that can be nonzero. Each operation below is traced once for each set of patterns it
-meets, so all nodes that look alike share a kernel. Pivots are taken in order down the diagonal.
+The matrix is made of tiles, and pivots are taken in order down the diagonal. The plan follows which entries of each
+tile can be nonzero, and calls the kernel that does no arithmetic on the others.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._compile.ir.kernel import Code, Tape
+from .._compile.ir.kernel import Code
 from .._compile.ir.memory import Memory, View
-from .._compile.ir.program import Batch
-from .._compile.passes.merge import merged
-from .._compile.reuse import stored
+from .sweep import Sweep, Table
+from .tiles import Form, divide_upper, factor, solve_lower, solve_upper, trace, update, update_backwards
 
-#: The tiles of an operation, as arrays of `_Entry` with None for a structural zero.
-Tile = Any
-#: A group of operations is merged if it occurs this often, and is no longer than this.
-_REPEATS, _LONGEST = 5, 3000
-
-
-class _Entry:
-    """An operation on other entries. There is nothing to differentiate here, and CasADi would take far longer."""
-
-    def __init__(self, name: str, *operands: _Entry, detail: Any = None) -> None:
-        self.name, self.operands, self.detail = name, operands, detail
+_Operation = Callable[..., None]
+#: A pivot that updates this many tiles is planned with arrays, and not one operation at a time.
+_WIDE = 100
+#: The form of a tile of any shape that is still zero.
+_EMPTY = 0
 
 
-def _subtract(tile: Tile, index: tuple[int, int], x: Any, y: Any) -> None:
-    if x is not None and y is not None:
-        factors = _Entry("fneg", x), y
-        tile[index] = _Entry("fmul", *factors) if tile[index] is None else _Entry("fma", *factors, tile[index])
+class _Matrix:
+    """The tiles and their forms, both by number. `rows[i][j]` is the tile in row i and column j."""
 
+    def __init__(self, nodes: int) -> None:
+        self.rows: list[dict[int, int]] = [{} for _ in range(nodes)]
+        self._columns: list[list[int]] = [[] for _ in range(nodes)]
+        self._form_of = array("q")
+        self._forms = [Form(0, 0, 0)]
+        self._numbers = {self._forms[_EMPTY]: _EMPTY}
+        self._outcomes: dict[tuple[_Operation, tuple[int, ...]], tuple[Code | None, int]] = {}
+        #: The last pivot if that was a wide one: its rows, its columns, and the tiles where they cross.
+        self._front: tuple[list[int], list[int], Table] | None = None
 
-def _scale(entries: Tile, factor: Any) -> None:
-    entries[:] = [None if entry is None else _Entry("fmul", entry, factor) for entry in entries]
+    def __len__(self) -> int:
+        return len(self._form_of)
 
+    def _number(self, form: Form) -> int:
+        if form not in self._numbers:
+            self._numbers[form] = len(self._forms)
+            self._forms.append(form)
+        return self._numbers[form]
 
-def _factor(A: Tile) -> None:
-    """A = LU in place. L has a unit diagonal, and U's diagonal is stored as reciprocals."""
-    for k in range(len(A)):
-        A[k, k] = _Entry("fdiv", _Entry("constant", detail=(1.0).hex()), A[k, k])
-        _scale(A[k + 1 :, k], A[k, k])
-        _update(A[k + 1 :, k + 1 :], A[k + 1 :, k : k + 1], A[k : k + 1, k + 1 :])
+    def new(self, form: Form | None = None) -> int:
+        self._form_of.append(self._number(form) if form else _EMPTY)
+        return len(self._form_of) - 1
 
+    def tile(self, i: int, j: int, form: Form | None = None) -> int:
+        """It is made, with that form, if it is new."""
+        row = self.rows[i]
+        if j not in row:
+            row[j] = self.new(form)
+            self._columns[j].append(i)
+        return row[j]
 
-def _update(C: Tile, A: Tile, B: Tile) -> None:
-    """C -= AB."""
-    for i, j, k in np.ndindex(*C.shape, len(B)):
-        _subtract(C, (i, j), A[i, k], B[k, j])
+    def _block(self, rows: Sequence[int], columns: Sequence[int]) -> Table:
+        wanted = set(columns)
+        for i in rows:
+            for j in wanted.difference(self.rows[i]):
+                self.tile(i, j)
+        return np.array([list(map(self.rows[i].__getitem__, columns)) for i in rows], dtype=np.int32)
 
+    def _below(self, k: int) -> list[int]:
+        return sorted([i for i in self._columns[k] if i > k and self._form_of[self.rows[i][k]]])
 
-def _update_backwards(C: Tile, A: Tile, B: Tile) -> None:
-    """C -= AB, from the last row of B. Back substitution finds that first, so less waits on the rest."""
-    _update(C, A[:, ::-1], B[::-1])
+    def right(self, i: int, k: int) -> list[int]:
+        """The columns after the kth in which row i is not zero."""
+        return sorted([j for j, tile in self.rows[i].items() if j > k and self._form_of[tile]])
 
+    def _outcome(self, operation: _Operation, numbers: Iterable[int]) -> tuple[Code | None, int]:
+        """The kernel for tiles of those forms, and the form that it leaves the first with."""
+        target, *sources = (self._forms[number] for number in numbers)
+        if not target.pattern:
+            target = Form(sources[0].rows, sources[1].columns, 0)
+        kernel, pattern = trace(operation, target, *sources)
+        return kernel, self._number(target._replace(pattern=pattern)) if pattern else _EMPTY
 
-def _solve_lower(B: Tile, LU: Tile) -> None:
-    """B = L⁻¹B."""
-    for k in range(len(LU)):
-        _update(B[k + 1 :], LU[k + 1 :, k : k + 1], B[k : k + 1])
+    def apply(self, sweep: Sweep, operation: _Operation, *tiles: int) -> None:
+        """Plan one operation, which changes its first tile."""
+        form_of = self._form_of
+        key = operation, tuple([form_of[tile] for tile in tiles])
+        if key not in self._outcomes:
+            self._outcomes[key] = self._outcome(*key)
+        kernel, form_of[tiles[0]] = self._outcomes[key]
+        if kernel:
+            sweep.append(kernel, tiles)
 
+    def _apply_to_each(self, sweep: Sweep, operation: _Operation, *tiles: ArrayLike) -> None:
+        """The same for arrays of tiles that broadcast to the first. No instance may touch another's first tile."""
+        form_of, count = np.asarray(self._form_of), len(self._forms)
+        table = np.empty((*np.shape(tiles[0]), len(tiles)), dtype=np.int32)
+        for k, column in enumerate(tiles):
+            table[..., k] = column
+        table, forms = table.reshape(-1, len(tiles)), [form_of[np.asarray(column)] for column in tiles]
+        groups = [table]
+        if any(x.min() < x.max() for x in forms):
+            kinds = np.ravel_multi_index(forms, [count] * len(tiles)).ravel()
+            order = np.argsort(kinds, kind="stable")
+            groups = np.split(table[order], np.flatnonzero(np.diff(kinds[order])) + 1)
+        for group in groups:
+            kernel, form = self._outcome(operation, form_of[group[0]])
+            if form != form_of[group[0, 0]]:
+                form_of[group[:, 0]] = form
+            if kernel:
+                sweep.extend(kernel, group)
 
-def _solve_upper(B: Tile, LU: Tile) -> None:
-    """B = U⁻¹B."""
-    for k in reversed(range(len(LU))):
-        _scale(B[k], LU[k, k])
-        _update(B[:k], LU[:k, k : k + 1], B[k : k + 1])
+    def eliminate(self, k: int, factoring: Sweep, substituting: Sweep) -> None:
+        """Factor the pivot, divide its row and column by it, and subtract their product from the rest."""
+        rows, columns, pivot = self._below(k), self.right(k, k), self.rows[k][k]
+        lower, upper = [self.rows[i][k] for i in rows], [self.rows[k][j] for j in columns]
+        self.apply(factoring, factor, pivot)
+        self.apply(substituting, solve_lower, k, pivot)
+        if len(rows) * len(columns) >= _WIDE:
+            rest = self._crossings(rows, columns)
+            self._apply_to_each(factoring, solve_lower, upper, pivot)
+            self._apply_to_each(factoring, divide_upper, lower, pivot)
+            self._apply_to_each(factoring, update, rest, np.array(lower)[:, None], upper)
+            self._apply_to_each(substituting, update, rows, lower, k)
+            return
+        self._front = None
+        for u in upper:
+            self.apply(factoring, solve_lower, u, pivot)
+        for i, left in zip(rows, lower, strict=True):
+            self.apply(factoring, divide_upper, left, pivot)
+            self.apply(substituting, update, i, left, k)
+            for j, u in zip(columns, upper, strict=True):
+                self.apply(factoring, update, self.tile(i, j), left, u)
 
-
-def _divide_upper(B: Tile, LU: Tile) -> None:
-    """B = BU⁻¹."""
-    for k in range(len(LU)):
-        _scale(B[:, k], LU[k, k])
-        _update(B[:, k + 1 :], B[:, k : k + 1], LU[k : k + 1, k + 1 :])
-
-
-class _Form(NamedTuple):
-    rows: int
-    columns: int
-    pattern: int
-
-
-@lru_cache(maxsize=2048)
-def _trace(operation: Callable[..., None], *forms: _Form) -> tuple[Code | None, int]:
-    """The kernel of an operation that changes its first tile, and that tile's new pattern."""
-    return stored(("elimination", operation.__name__, forms), lambda: _traced(operation, forms))
-
-
-def _traced(operation: Callable[..., None], forms: Sequence[_Form]) -> tuple[Code | None, int]:
-    tiles = []
-    for argument, form in enumerate(forms):
-        tile = np.full(form.rows * form.columns, None)
-        for entry in range(tile.size):
-            if form.pattern >> entry & 1:
-                tile[entry] = _Entry("load", detail=(argument, entry))
-        tiles.append(tile.reshape(form.rows, form.columns))
-    before = list(tiles[0].flat)
-    operation(*tiles)
-    changed = {x: entry for entry, x in enumerate(tiles[0].flat) if x is not before[entry]}
-    if not changed:
-        return None, forms[0].pattern
-    tape = Tape()
-    written: dict[_Entry, int] = {}
-
-    def write(x: _Entry) -> int:
-        if x not in written:
-            written[x] = tape.compute(x.name, *map(write, x.operands), detail=x.detail)
-            if x in changed:
-                tape.access("put", (0, changed[x]), written[x])
-        return written[x]
-
-    for x in changed:
-        write(x)
-    return Code(tape.operations, len(forms)), forms[0].pattern | sum(1 << entry for entry in changed.values())
-
-
-#: Operations, each with the tiles that it takes, numbered in the order of their first use.
-_Recipe = tuple[tuple[Code, tuple[int, ...]], ...]
-
-
-@lru_cache(maxsize=256)
-def _merged(recipe: _Recipe, arity: int) -> Code:
-    return merged([(kernel, [(tile, 0) for tile in tiles]) for kernel, tiles in recipe], arity)
-
-
-class _Sweep:
-    """Operations in groups. A kind of group that recurs, as each link of a chain does, becomes one kernel."""
-
-    def __init__(self) -> None:
-        self._groups: list[tuple[_Recipe, list[int]]] = []
-        self._recipes: dict[_Recipe, _Recipe] = {}
-        self._operations: list[tuple[Code, tuple[int, ...]]] = []
-        self._tiles: dict[int, int] = {}
-
-    def append(self, kernel: Code, offsets: Sequence[int]) -> None:
-        tiles = self._tiles
-        self._operations.append((kernel, tuple([tiles.setdefault(offset, len(tiles)) for offset in offsets])))
-
-    def end_group(self) -> None:
-        recipe = tuple(self._operations)
-        self._groups.append((self._recipes.setdefault(recipe, recipe), list(self._tiles)))
-        self._operations, self._tiles = [], {}
-
-    def batch(self) -> Batch:
-        self.end_group()
-        batch, repeats = Batch(), Counter(id(recipe) for recipe, _ in self._groups)
-        for recipe, offsets in self._groups:
-            if repeats[id(recipe)] >= _REPEATS and 0 < sum(kernel.size for kernel, _ in recipe) <= _LONGEST:
-                batch.append(_merged(recipe, len(offsets)), offsets)
-            else:
-                for kernel, tiles in recipe:
-                    batch.append(kernel, [offsets[tile] for tile in tiles])
-        return batch
+    def _crossings(self, rows: list[int], columns: list[int]) -> Table:
+        """Within a supernode, they are the last pivot's without their first row and column."""
+        if self._front and (self._front[0][1:], self._front[1][1:]) == (rows, columns):
+            tiles = self._front[2][1:, 1:]
+        else:
+            tiles = self._block(rows, columns)
+        self._front = rows, columns, tiles
+        return tiles
 
 
 class Elimination:
     """The plan for solving with one sparse matrix.
 
-    Node k has `sizes[k]` unknowns, and its right-hand side starts at `vectors[k]` in the workspace.
-    Clear `storage`, add the matrix at `offsets`, and execute `factor`. Then `substitute` turns the
-    right-hand side into the solution. The first `leaders` nodes each begin a group of operations.
+    Node k has `sizes[k]` unknowns, and its right-hand side starts at `vectors[k]` in the workspace. Each of the
+    `patterns` has a bit for each entry of a tile that can be nonzero. Clear `storage`, add the matrix at `offsets`,
+    and execute `factor`. Then `substitute` turns the right-hand side into the solution. The first `leaders` nodes
+    each begin a group of operations.
     """
 
     def __init__(
@@ -178,71 +159,37 @@ class Elimination:
         order: Sequence[int],
         leaders: int,
     ) -> None:
-        self.offsets: dict[tuple[int, int], int] = {}
-        factor, substitute = _Sweep(), _Sweep()
-        self._memory, self._sizes, self._vectors = memory, sizes, vectors
-        self._patterns = dict(patterns)
-        below: list[set[int]] = [set() for _ in sizes]
-        right: list[set[int]] = [set() for _ in sizes]
-        for i, j in patterns:
-            below[j].add(i)
-            right[i].add(j)
-        for k, size in enumerate(sizes):
+        # The matrix has its nodes in their order, and the tile k is the right-hand side of the kth.
+        matrix, factoring, substituting = _Matrix(len(order)), Sweep(), Sweep()
+        for node in order:
+            matrix.new(Form(sizes[node], 1, (1 << sizes[node]) - 1))
+        position = {node: k for k, node in enumerate(order)}
+        for node, size in enumerate(sizes):
             diagonal = sum(1 << i * (size + 1) for i in range(size))
-            self._patterns[k, k] = patterns.get((k, k), 0) | diagonal
+            matrix.tile(position[node], position[node], Form(size, size, patterns.get((node, node), 0) | diagonal))
+        for (i, j), pattern in patterns.items():
+            matrix.tile(position[i], position[j], Form(sizes[i], sizes[j], pattern))
 
-        start = memory.size
-        position = {k: n for n, k in enumerate(order)}
-        later: dict[int, list[int]] = {}
-        for k in order:
-            if k < leaders:
-                factor.end_group()
-                substitute.end_group()
-            rows = sorted(i for i in below[k] if position[i] > position[k])
-            later[k] = sorted(j for j in right[k] if position[j] > position[k])
-            self._apply(factor, _factor, (k, k))
-            self._apply(substitute, _solve_lower, (k, None), (k, k))
-            for j in later[k]:
-                self._apply(factor, _solve_lower, (k, j), (k, k))
-            for i in rows:
-                self._apply(factor, _divide_upper, (i, k), (k, k))
-                self._apply(substitute, _update, (i, None), (i, k), (k, None))
-                for j in later[k]:
-                    if self._apply(factor, _update, (i, j), (i, k), (k, j)):
-                        below[j].add(i)
-                        right[i].add(j)
-        substitute.end_group()
-        for k in reversed(order):
-            for j in sorted(later[k], key=position.__getitem__, reverse=True):
-                self._apply(substitute, _update_backwards, (k, None), (k, j), (j, None))
-            self._apply(substitute, _solve_upper, (k, None), (k, k))
-            if k < leaders:
-                substitute.end_group()
-        self.factor, self.substitute = factor.batch(), substitute.batch()
-        self.storage = View(memory, start, memory.size - start, np.array([[start]]))
+        for k, node in enumerate(order):
+            if node < leaders:
+                factoring.end_group()
+                substituting.end_group()
+            matrix.eliminate(k, factoring, substituting)
+        substituting.end_group()
+        for k in reversed(range(len(order))):
+            for j in reversed(matrix.right(k, k)):
+                matrix.apply(substituting, update_backwards, k, matrix.rows[k][j], j)
+            matrix.apply(substituting, solve_upper, k, matrix.rows[k][k])
+            if order[k] < leaders:
+                substituting.end_group()
 
-    def _apply(self, sweep: _Sweep, operation: Callable[..., None], *tiles: tuple[int, int | None]) -> bool:
-        """Plan one operation, and say if it does anything. The column None is the right-hand side."""
-        sizes = self._sizes
-        forms = [
-            _Form(sizes[i], 1, (1 << sizes[i]) - 1)
-            if j is None
-            else _Form(sizes[i], sizes[j], self._patterns.get((i, j), 0))
-            for i, j in tiles
-        ]
-        kernel, pattern = _trace(operation, *forms)
-        if kernel is None and not pattern:
-            return False
-        offsets = [self._vectors[i] if j is None else self._place(i, j) for i, j in tiles]
-        i, j = tiles[0]
-        if j is not None:
-            self._patterns[i, j] = pattern
-        if kernel is not None:
-            sweep.append(kernel, offsets)
-        return True
-
-    def _place(self, i: int, j: int) -> int:
-        # Tiles are laid out in the order of their first use, so the sweeps run through memory in order.
-        if (i, j) not in self.offsets:
-            self.offsets[i, j] = self._memory.reserve(self._sizes[i] * self._sizes[j])
-        return self.offsets[i, j]
+        # Tiles are laid out row by row, so the sweeps run through memory in order.
+        start, end = memory.size, memory.size
+        places = [vectors[node] for node in order] + [0] * (len(matrix) - len(order))
+        self.offsets: dict[tuple[int, int], int] = {}
+        for i, node in enumerate(order):
+            for j in matrix.right(i, -1):
+                self.offsets[node, order[j]] = places[matrix.rows[i][j]] = end
+                end += sizes[node] * sizes[order[j]]
+        self.storage = View(memory, memory.reserve(end - start), end - start, np.array([[start]]))
+        self.factor, self.substitute = factoring.batch(places), substituting.batch(places)

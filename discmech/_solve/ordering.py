@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from .._errors import ModelError
 
-#: The most block updates that one factorisation may take, and a number of blocks that it may not all couple.
-_UPDATE_LIMIT, _CLIQUE_LIMIT = 10_000_000, 300
+#: The most block updates that one factorisation may take. The plan holds 12 bytes for each.
+_UPDATE_LIMIT = 100_000_000
 
 
 def minimum_degree(nodes: int, edges: Iterable[tuple[int, int]], after: Mapping[int, Collection[int]]) -> list[int]:
@@ -35,6 +35,7 @@ def minimum_degree(nodes: int, edges: Iterable[tuple[int, int]], after: Mapping[
     order: list[int] = []
     done = [False] * nodes
     updates = 0
+    clique: set[int] = set()
     while queue:
         degree, _, k = heapq.heappop(queue)
         front = neighbours[k]
@@ -43,15 +44,18 @@ def minimum_degree(nodes: int, edges: Iterable[tuple[int, int]], after: Mapping[
         done[k] = True
         order.append(k)
         updates += degree * degree
-        if updates > _UPDATE_LIMIT or degree + 1 >= _CLIQUE_LIMIT:
+        # The front is now a clique, and eliminating that takes at least so many more.
+        if updates + (degree - 1) * degree * (2 * degree - 1) // 6 > _UPDATE_LIMIT:
             raise ModelError(
                 f"The model's blocks are too densely coupled: one solve would take over {_UPDATE_LIMIT:,} "
-                f"block updates, or couple {_CLIQUE_LIMIT} blocks with each other. Under 'rattle' and 'verlet', "
-                "potentials do not couple blocks."
+                "block updates. Under 'rattle' and 'verlet', potentials do not couple blocks."
             )
+        fills = not front <= clique
         for i in front:
-            neighbours[i] |= front
+            if fills:
+                neighbours[i] |= front
             neighbours[i] -= {i, k}
+        clique = front
         for i in followers[k]:
             waiting[i] -= 1
         for i in front.union(followers[k]):

@@ -19,7 +19,7 @@ from discmech._compile.ir.kernel import Kernel, Slot, Store
 from discmech._compile.ir.memory import Memory
 from discmech._compile.passes import merge, tuning
 from discmech._compile.tracing import graph
-from discmech._solve import elimination
+from discmech._solve import sweep, tiles
 
 #: Prints the bits of a run that is tuned on its way, and how many entries it had to build.
 SCRIPT = """
@@ -47,8 +47,8 @@ def restart(tmp_path, monkeypatch):
         monkeypatch.setattr(native, "_compiled", weakref.WeakValueDictionary())
         monkeypatch.setattr(kernel, "_kernels", reuse.Recent(10**6))
         monkeypatch.setattr(graph, "_bounds", reuse.Recent(10**6))
-        elimination._trace.cache_clear()
-        elimination._merged.cache_clear()
+        tiles.trace.cache_clear()
+        sweep._merged.cache_clear()
         built.clear()
         return built
 

@@ -14,7 +14,7 @@ from discmech._compile.backend.simd import SimdKernel
 from discmech._compile.ir.memory import Memory
 from discmech._compile.ir.program import Batch, Call, instructions
 from discmech._compile.passes import tuning
-from discmech._solve import elimination
+from discmech._solve import sweep
 
 from support.examples import assert_close, assert_same_run, double_pendulum, kepler, outcome, pendulum
 
@@ -76,7 +76,7 @@ def test_instances_go_abreast_only_if_none_reads_what_another_writes(recursive, 
 
 def test_merging_the_elimination_of_each_link_keeps_every_bit(monkeypatch):
     merged = dm.integrate(dm.models.chain(9), h=0.01, t_end=0.2)
-    monkeypatch.setattr(elimination, "_REPEATS", 100)
+    monkeypatch.setattr(sweep, "_REPEATS", 100)
     assert_same_run(dm.integrate(dm.models.chain(9), h=0.01, t_end=0.2), merged)
 
 

@@ -10,6 +10,7 @@ import discmech as dm
 from discmech._compile.backend.executable import Executable
 from discmech._compile.ir.failures import Failure
 from discmech._compile.ir.memory import Memory
+from discmech._solve import elimination
 from discmech._solve.elements import Element, Unknowns
 from discmech._solve.newton import Newton
 from discmech._solve.ordering import minimum_degree
@@ -46,6 +47,32 @@ def test_one_newton_step_solves_a_random_sparse_system(blocks, size, loops, seed
     assert_close(-jacobian.residuals[x.start].of(w), np.linalg.solve(dense, b.ravel()), 5e-16)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_wide_pivots_give_the_bits_of_narrow_ones(seed, monkeypatch):
+    """The nodes have unequal sizes, the tiles unequal patterns, and the matrix no symmetry."""
+    random = np.random.default_rng(seed)
+    sizes, order = random.integers(1, 3, 40).tolist(), random.permutation(40).tolist()
+    starts = np.cumsum([0, *sizes]).tolist()
+    A, b = 5 * np.eye(starts[-1]), random.normal(size=starts[-1])
+    A += random.normal(size=A.shape) * (random.random(A.shape) < 0.08)
+    tiles = {(i, j): A[starts[i] : starts[i + 1], starts[j] : starts[j + 1]].ravel() for i, j in np.ndindex(40, 40)}
+    patterns = {pair: sum(1 << int(k) for k in np.flatnonzero(tile)) for pair, tile in tiles.items() if tile.any()}
+
+    def solve(wide):
+        monkeypatch.setattr(elimination, "_WIDE", wide)
+        memory = Memory()
+        x = memory.constant(b[None])
+        plan = elimination.Elimination(memory, sizes, starts[:-1], patterns, order, 40)
+        w = memory.workspace()
+        for pair in patterns:
+            w[plan.offsets[pair] :][: tiles[pair].size] = tiles[pair]
+        Executable([plan.factor, plan.substitute], unoptimised=True)(w)
+        return x.of(w).tolist()
+
+    assert solve(1) == solve(150) == solve(10**9)
+    assert_close(solve(150), np.linalg.solve(A, b), 5e-16)
+
+
 @given(st.integers(2, 200), st.integers(0, 999))
 def test_a_tree_is_eliminated_from_its_leaves(nodes, seed):
     random = np.random.default_rng(seed)
@@ -58,7 +85,7 @@ def test_a_tree_is_eliminated_from_its_leaves(nodes, seed):
 
 def test_a_hopelessly_dense_model_is_refused():
     with pytest.raises(dm.ModelError, match="too densely coupled"):
-        minimum_degree(400, [(i, j) for i in range(400) for j in range(i)], {})
+        minimum_degree(670, [(i, j) for i in range(670) for j in range(i)], {})
 
 
 def test_a_stall_is_accepted_at_round_off_but_not_short_of_it():

@@ -6,7 +6,9 @@ stays as it is while its neighbours iterate, and gets the very bits that it woul
 
 from __future__ import annotations
 
+from array import array
 from functools import lru_cache
+from typing import cast
 
 import casadi as ca
 import numpy as np
@@ -113,7 +115,9 @@ class Lanes:
         if not depth:
             return instruction  # only the dead are left out here, and they do not mind
         assert isinstance(instruction, Call | Batch | Clear | Copy)
-        batch = Batch()
-        for kernel, offsets in as_batch(instruction).instances():
-            batch.append(_guarded(kernel), [*offsets, mask.start])
-        return batch
+        batch = as_batch(instruction)
+        ends = np.repeat(np.array([kernel.arity for kernel in batch.kernels], dtype=np.int64), batch.counts).cumsum()
+        offsets = np.insert(np.asarray(batch.offsets, dtype=np.intc), ends, mask.start)
+        guarded = {kernel: _guarded(kernel) for kernel in set(batch.kernels)}
+        compact = cast("list[int]", array("i", offsets.tobytes()))
+        return Batch([guarded[kernel] for kernel in batch.kernels], batch.counts, compact)
