@@ -141,22 +141,71 @@ class Assembly:
             "They may be out of reach, or the way to them may meet a dead centre. Try naming other joints."
         )
 
-    def move(self, positions: Targets, velocities: Targets, *, project: bool) -> None:
-        parts = self._parts
+    def move(self, positions: Targets, velocities: Targets, *, project: bool, poses: Array | None = None) -> None:
+        """`poses` are those of all the bodies, if the `positions` are of a whole spanning tree."""
+        parts, moved = self._parts, bool(positions) or poses is not None
         rates = np.zeros(parts.first_coordinate[-1])
         if self.v.any():
-            self._settle_given_velocities(project=project, final=not positions and not velocities)
+            self._settle_given_velocities(project=project, final=not moved and not velocities)
             rates = self._joints("velocity")[0]
+        if poses is None:
+            self._set_positions(positions)
+        else:
+            self._set_poses(poses, positions, project=project)
+        if velocities or parts.constraints or parts.velocity_constraints or (moved and self.v.any()):
+            self._set_velocities(velocities, rates)
+        if parts.velocity_constraints and not project:
+            self._require_no_slip()
+        self._check_rounding()
+
+    def stop(self) -> None:
+        """Forget the bodies' own velocities."""
+        self._twists, self.v = np.zeros_like(self._twists), np.zeros_like(self.v)
+
+    def set_twists(self, twists: Array, *, project: bool) -> None:
+        """Give each body its velocity and angular velocity, which suit the joints of a spanning tree."""
+        self._twists = twists.reshape(-1, 2, 3)
+        self.v = self._carried_along()
+        slips, G = self._slips()
+        if project:
+            self.v += self._least_change(self._mass(), G, -slips, self._firm)
+        else:
+            self._require_met("velocities", self._unmet(G, slips, self.v))
+
+    def _require_met(self, what: str, unmet: Array) -> None:
+        if unmet.any():
+            worst = np.nan_to_num(np.abs(unmet), nan=np.inf).argmax()
+            raise ModelError(
+                f"The joint_{what} violate {self._names[worst]} by {abs(unmet[worst]):.3g}. Pass project=True to take "
+                "the nearest that do not, or give a dict of some joints, so that the others can follow."
+            )
+
+    def _set_positions(self, positions: Targets) -> None:
+        parts = self._parts
         plain = {k: x for k, x in positions.items() if parts.plain[k] and not self._anchored}
         if parts.constraints or len(plain) < len(positions):
             self._reach([(k, x) for k, x in positions.items() if k not in plain])
         if (positions or parts.constraints) and not self._anchored:
             self._place_plain_joints(plain)
-        if velocities or parts.constraints or parts.velocity_constraints or (positions and self.v.any()):
-            self._set_velocities(velocities, rates)
-        if parts.velocity_constraints and not project:
-            self._require_no_slip()
-        self._check_rounding()
+
+    def _set_poses(self, poses: Array, positions: Targets, *, project: bool) -> None:
+        self.q = poses
+        self._count_turns()
+        for joint, x in positions.items():
+            self._wind(joint, x)
+        if project:
+            self._follow({})
+        else:
+            g, G = self._equations({})
+            self._require_met("positions", self._unmet(G, g, self.q))
+
+    def _count_turns(self) -> None:
+        for update in self._model.updates:
+            self.discrete_states[update.taps] = self._values(update)
+
+    def _wind(self, joint: int, x: Array) -> None:
+        first, end = self._parts.first_discrete_state[joint : joint + 2]
+        self.discrete_states[first:end] = self._parts.joints[joint]._discrete_states(x)
 
     def _check_rounding(self) -> None:
         assert self._model.weights
@@ -313,8 +362,7 @@ class Assembly:
                     raise self._refusal("positions", unmet)
             else:
                 done, stride = goal, stride * 1.5
-                for update in self._model.updates:
-                    self.discrete_states[update.taps] = self._values(update)
+                self._count_turns()
 
     def _place_plain_joints(self, positions: Targets) -> None:
         """Rebuild the trees from their roots. Joints that are not plain keep the pose that they have."""
@@ -353,7 +401,7 @@ class Assembly:
         parts = self._parts
         kind = parts.joints[joint]
         offset, turn = map(np.asarray, kind._pose(kind._configuration(x), parts.constants[joint]))
-        self.discrete_states[slice(*parts.first_discrete_state[joint : joint + 2])] = kind._discrete_states(x)
+        self._wind(joint, x)
         axes, origin = parts.axes[joint], parts.origins[joint, 0] - self._origin
         turn = np.hstack([turn[0], axes @ turn[1:]])
         return turn, origin + axes @ offset - rotations.matrix(turn) @ origin

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._checks import Array
-from .._errors import ModelError
+from .._errors import ModelError, unknown
 from .._model.terms import Function
 from .._portable import Portable
 from .._reprs import brief, counted, line
 from . import rotations
-from .shapes import Shape
+from .shapes import Cylinder, Shape
 
 GROUND = "ground"
 
@@ -44,7 +45,7 @@ class Body(Portable):
     #: Whether its file gave it meshes, or shapes that could not be read, to collide with.
     _meshed = False
     #: How its file says to draw it, as JSON data, or None if it is from no file.
-    _visuals = None
+    _visuals = cast("list[dict[str, Any]] | None", None)
     #: The origin of its own frame, from its centre of mass and in its own axes. Only a file's link has it elsewhere.
     _origin = (0.0, 0.0, 0.0)
 
@@ -74,6 +75,51 @@ class Body(Portable):
             shapes=_checks.items(f"The shapes {of}", shapes, Shape, "dm.shapes"),
         )
 
+    @classmethod
+    def rod(cls, name: str, mass: float | Function, start: ArrayLike, end: ArrayLike, *, radius: float = 0.0) -> Body:
+        """A uniform rod of that `mass`, in kg, between the points `start` and `end`, in world axes and in m.
+
+        Its own z axis points from the start to the end. With a `radius` it is a solid cylinder, and has that shape.
+        Without one it is thin, and has no inertia about its length.
+        """
+        of = f"of body {name!r}"
+        start, end = _checks.array(f"The start {of}", start, (3,)), _checks.array(f"The end {of}", end, (3,))
+        length, radius = float(np.linalg.norm(end - start)), _mass(f"The radius {of}", radius)
+        if not length:
+            raise ModelError(f"The start and the end {of} coincide. A rod needs some length.")
+        across = (3 * radius**2 + length**2) / 12
+        moments = np.array([across, across, radius**2 / 2])
+        if callable(mass):
+            inertia: Any = wraps(mass)(lambda *values, **named: mass(*values, **named) * moments)
+        else:
+            inertia = _mass(f"The mass {of}", mass) * moments
+        quaternion = rotations.from_matrix(rotations.axes_about((end - start) / length))
+        shapes = [Cylinder(radius, length)] if radius else []
+        return cls(name, mass, inertia, (start + end) / 2, quaternion=quaternion, shapes=shapes)
+
+    def replace(self, **changes: Any) -> Body:
+        """A new body with some of its arguments changed. The others stay, so a new `mass` keeps the `inertia`.
+
+        Shapes move with `position`. For a link of a URDF, though, `position` moves the centre of mass alone, and the
+        link's frame, shapes and visuals stay where they are.
+        """
+        arguments = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in changes.keys() - arguments.keys():
+            raise unknown("argument", name, arguments)
+        arguments["inertia"] = 0  # a file's need not pass the checks
+        checked, body = Body(**arguments | changes), copy.copy(self)
+        body.__dict__.update({name: getattr(checked, name) for name in changes})
+        if self._visuals is not None and "position" in changes:
+            shift = (self.position - body.position) @ rotations.matrix(self.quaternion)
+            body.__dict__.update(
+                shapes=body.shapes if "shapes" in changes else tuple(shape._moved(shift) for shape in self.shapes),
+                _origin=tuple((shift + self._origin).tolist()),
+                _visuals=[_shifted(visual, shift) for visual in self._visuals],
+            )
+        if "shapes" in changes:
+            body.__dict__["_meshed"] = False  # they stand for the file's meshes now
+        return body
+
     def _with_numbers(self, **values: Array) -> Body:
         """A copy with another mass or inertia, or both."""
         body, checks = copy.copy(self), {"mass": _mass, "inertia": _inertia}
@@ -92,6 +138,11 @@ class Body(Portable):
         moments = "from parameters" if callable(self.inertia) else brief(self.inertia.diagonal())
         place, shapes = f"at {brief(self.position)}", counted(len(self.shapes), "shape") * bool(self.shapes)
         return line(f"Body {self.name!r}", f"mass {mass}", f"moments of inertia {moments}", place, shapes)
+
+
+def _shifted(visual: dict[str, Any], shift: Array) -> dict[str, Any]:
+    stays = "position" not in visual or visual.get("ground")
+    return visual if stays else visual | {"position": (shift + visual["position"]).tolist()}
 
 
 def _mass(name: str, given: ArrayLike) -> float:

@@ -64,6 +64,16 @@ class Custom(Joint):
         if not np.isfinite(slopes).all() or np.linalg.matrix_rank(slopes, rtol=1e-9) < self._size:
             raise ModelError(f"At q = 0, the coordinates {self._of} do not move the child in {size} different ways.")
 
+    @property
+    def size(self) -> int:
+        """How many coordinates it has."""
+        return self._size
+
+    @property
+    def transform(self) -> Callable[[Any], Any]:
+        """The function of its coordinates that it was given."""
+        return self._transform
+
     def _checked(self, q: Any) -> Any:
         result = self._transform(q)
         if not isinstance(result, tuple | list) or len(result) != 2:

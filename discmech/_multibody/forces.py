@@ -43,6 +43,16 @@ def with_signals(function: Function, **values: Any) -> dict[str, Any]:
     return {"function": sampled if signals else function, "parameters": constants}
 
 
+def not_negative(name: str, value: Signal) -> Signal:
+    """A function as it is, or checked numbers."""
+    if callable(value):
+        return value
+    numbers = _checks.array(name, value)
+    if (numbers < 0).any():
+        raise ModelError(f"{name} must not be negative, but it is {numbers.tolist()}.")
+    return numbers
+
+
 def _ends(element: Element, centres: Centres) -> Array:
     given = element._parameters.get("at")
     return np.array([centres(name) for name in element.bodies]) if given is None else given

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from inspect import signature
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._checks import Array
-from .._errors import ModelError
+from .._errors import ModelError, unknown
 from .._reprs import brief, line
 from . import rotations
 from .frames import Frame, JointFrames
@@ -83,6 +84,23 @@ class Joint(ABC):
         self._axes = np.eye(3)
         self._at: Array | None = None
         self.limits: Limits | None = None
+
+    @property
+    def at(self) -> Array | None:
+        """Its point in world axes, as assembled, in m. It is None if it was left to a centre of mass."""
+        return self._at
+
+    def replace(self, **changes: Any) -> Self:
+        """A new joint of the same kind, with some of its arguments changed."""
+        names = signature(type(self)).parameters
+        for name in changes.keys() - names.keys():
+            raise unknown("argument", name, names)
+        joint = type(self)(**{name: getattr(self, name) for name in names} | changes)
+        if not changes.keys() & {"axis", "axes"}:
+            joint._axes = self._axes  # a file may have chosen those across the axis too
+        joint._friction, joint._damper = self._friction, self._damper
+        joint._odd_range = "" if "limits" in changes else self._odd_range
+        return joint
 
     def _place(self, at: ArrayLike | None, axis: ArrayLike | None = None) -> None:
         if at is not None:
@@ -232,6 +250,11 @@ class _OnAxis(Joint):
         super().__init__(parent, child, name)
         self._place(_checks.array(f"The point `at` {self._of}", at), _checks.array(f"The axis {self._of}", axis))
 
+    @property
+    def axis(self) -> Array:
+        """Its unit axis in world axes, as assembled."""
+        return _checks.frozen(self._axes[:, Z].copy())
+
 
 class _Limited(_OnAxis):
     _size = 1
@@ -370,12 +393,17 @@ class Screw(_OnAxis):
         name: str | None = None,
     ) -> None:
         super().__init__(parent, child, at=at, axis=axis, name=name)
-        self._lead = _checks.number(f"The pitch {self._of}", pitch) / (2 * np.pi)
-        if not self._lead:
+        self._pitch = _checks.number(f"The pitch {self._of}", pitch)
+        if not self._pitch / (2 * np.pi):
             raise ModelError(f"The pitch {self._of} must not be zero. That is a Revolute joint.")
 
+    @property
+    def pitch(self) -> float:
+        """The advance in each turn, in m."""
+        return self._pitch
+
     def _geometry(self, parent: Array, child: Array) -> tuple[Array, Array, float]:
-        return *super()._geometry(parent, child)[:2], self._lead
+        return *super()._geometry(parent, child)[:2], self._pitch / (2 * np.pi)
 
     @staticmethod
     def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
@@ -405,6 +433,11 @@ class Universal(Joint):
             raise ModelError(f"The axes {self._of} must be perpendicular, but their cosine is {x @ y:.3g}.")
         z = rotations.unit("The normal", rotations.cross(x, y))
         self._axes = np.column_stack([x, rotations.cross(z, x), z])
+
+    @property
+    def axes(self) -> Array:
+        """The unit axes on the parent and on the child, as rows, in world axes as assembled."""
+        return _checks.frozen(self._axes.T[:Z].copy())
 
     @staticmethod
     def _equations(p: Frame, c: Frame, constant: Any) -> list[Any]:
@@ -436,6 +469,11 @@ class Distance(Joint):
     def __init__(self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None) -> None:
         super().__init__(parent, child, name)
         self._ends = None if at is None else _checks.array(f"The points `at` {self._of}", at, (2, 3))
+
+    @property
+    def at(self) -> Array | None:
+        """Its two ends as rows, in world axes as assembled, in m. It is None if they are the centres of mass."""
+        return self._ends
 
     def _geometry(self, parent: Array, child: Array) -> tuple[Array, Array, float]:
         first, second = (parent, child) if self._ends is None else self._ends

@@ -21,7 +21,7 @@ def _excess(joint: Any, lower: Any, upper: Any) -> list[Any]:
 
 
 def passed_limits(parts: Parts) -> Watched:
-    names, ranges = list(parts.joint_names), [list(joint.limits or ())[:2] for joint in parts.joints]
+    names, ranges = list(parts.joint_names), parts.rigid_limits.tolist()
     uses = [
         Use(_excess, (), (k,), {"lower": np.array(ends[0]), "upper": np.array(ends[1])}, f"joint {names[k]!r}", k)
         for k, ends in enumerate(ranges)
@@ -41,7 +41,7 @@ def passed_limits(parts: Parts) -> Watched:
         worst_first = listed([text for _, text in sorted(passed)])
         return (
             f"Joints passed their limits, which this method does not enforce: {worst_first}. "
-            "Use 'sequential-impulse' to stop them there."
+            "Use 'sequential-impulse' to stop them there, or give each a dm.forces.JointLimit."
         )
 
     return uses, describe

@@ -166,10 +166,11 @@ class Lowering:
         names = np.array(list(parts.element_names))
         terms = [
             [
-                replace(p, accounts=np.searchsorted(ledger, k) if works else None, owners=names[k])
+                replace(p, accounts=np.searchsorted(ledger, k + later) - later if works else None, owners=names[k])
                 for p, k, works in group
             ]
-            for group in groups
+            # An element that is a potential and a force, or two kinds of constraint, may have two accounts.
+            for later, group in zip((0, 1, 0, 1), groups, strict=True)
         ]
         return terms, [str(names[k]) for k in ledger]
 

@@ -33,6 +33,7 @@ from .elements import Constraint, Force, Potential, Velocity
 from .grouping import originals_of
 from .joints import Joint
 from .jointspace.interface import JointSpace
+from .jointspace.placing import assemble, by_joint, checked_vector
 from .lowering import Lowering
 from .masses import Masses
 from .parametrisations import QUATERNIONS
@@ -106,11 +107,62 @@ class Mechanism(Portable):
         self.__dict__.update(collisions=collisions, gravity=gravity, parameters=shared)
         self.__dict__.update(_masses=masses, _parts=parts, _system=system)
 
+    def body(self, name: str) -> Body:
+        """The body of that name."""
+        return self._named("bodies", name)[name]  # type: ignore[no-any-return]
+
+    def joint(self, name: str) -> Any:
+        """The joint of that name, which is by default "parent-child"."""
+        return self._named("joints", name)[name]
+
+    def _named(self, argument: str, *required: str) -> dict[str, Any]:
+        """The bodies, joints, forces or constraints by their names, among which must be the `required`."""
+        parts, elements = self._parts, list(self._parts.element_names)
+        kind, names = {
+            "bodies": ("body", list(parts.body_names)),
+            "joints": ("joint", list(parts.joint_names)),
+            "forces": ("force", elements[: len(self.forces)]),
+            "constraints": ("constraint", elements[len(self.forces) :]),
+        }[argument]
+        named = dict(zip(names, getattr(self, argument), strict=True))
+        for name in (name for name in required if not isinstance(name, str) or name not in named):
+            raise unknown(kind, name, names)
+        return named
+
+    def __add__(self, other: Mechanism) -> Mechanism:
+        """Both mechanisms in one scene. Their names must differ, and their gravity and any common parameters agree."""
+        if not isinstance(other, Mechanism):
+            return NotImplemented
+        if shared := [name for name in self._parts.body_names if name in other._parts.body_names]:
+            raise ModelError(f"Both mechanisms have a body {shared[0]!r}. Give load_urdf a `prefix` for each robot.")
+        ours, theirs = (
+            {"gravity": x.gravity} | {f"parameter {k!r}": y for k, y in x.parameters.items()} for x in (self, other)
+        )
+        for name in (name for name in ours if name in theirs and not np.array_equal(ours[name], theirs[name])):
+            raise ModelError(
+                f"The mechanisms differ in their {name}: {ours[name].tolist()} and {theirs[name].tolist()}."
+            )
+        for name in self.auxiliary.keys() & other.auxiliary.keys():
+            raise ModelError(f"Both mechanisms have an auxiliary state {name!r}.")
+        lists, tables = ("bodies", "joints", "forces", "constraints"), ("collisions", "parameters", "auxiliary")
+        return self.replace(
+            **{name: getattr(self, name) + getattr(other, name) for name in lists},
+            **{name: {**getattr(self, name), **getattr(other, name)} for name in tables},
+            ground=[*self.ground, *(x for x in other.ground if x._notes not in [y._notes for y in self.ground])],
+        )
+
     def replace(self, **changes: Any) -> Mechanism:
-        """A new mechanism with some arguments changed. Its functions are traced again."""
+        """A new mechanism with some arguments changed. Its functions are traced again.
+
+        For `bodies`, `joints`, `forces` and `constraints`, a dict changes only those that it names, and None in it
+        takes one out: `joints={"elbow": robot.joint("elbow").replace(armature=0.1)}`.
+        """
         arguments = {field.name: getattr(self, field.name) for field in fields(self) if field.name[0] != "_"}
         for name in changes.keys() - arguments.keys():
             raise unknown("argument", name, arguments)
+        for name in ("bodies", "joints", "forces", "constraints"):
+            if isinstance(edits := changes.get(name), Mapping):
+                changes[name] = [x for x in {**self._named(name, *edits), **edits}.values() if x is not None]
         new = Mechanism(**arguments | changes)
         kept = {original.functions for original in new._originals()}
         with compiling():
@@ -131,8 +183,8 @@ class Mechanism(Portable):
         *,
         t_end: float,
         t0: float = 0.0,
-        joint_positions: Mapping[str, ArrayLike] | None = None,
-        joint_velocities: Mapping[str, ArrayLike] | None = None,
+        joint_positions: Mapping[str, ArrayLike] | ArrayLike | None = None,
+        joint_velocities: Mapping[str, ArrayLike] | ArrayLike | None = None,
         parameters: Mapping[str, ArrayLike] | None = None,
         auxiliary: Mapping[str, ArrayLike] | None = None,
         project: bool = False,
@@ -141,24 +193,26 @@ class Mechanism(Portable):
     ) -> Problem:
         """The problem that starts as assembled, or with the given joints moved or moving.
 
-        Other joints keep their positions and rates, unless a loop or a constraint needs them to follow.
+        `joint_positions` and `joint_velocities` are each a dict by joint name, or a whole q or v of `joint_space()`.
+        Joints that are not named keep their positions and rates, unless a loop or a constraint needs them to follow.
         Body velocities that the joints do not allow, or that slip, are an error unless `project` is set.
         `parameters` and `auxiliary` replace the mechanism's values, and the initial values of its auxiliary states.
         """
         system = self._system.with_parameters(parameters)
         t0, positions = _checks.number("t0", t0), self._targets("joint_positions", joint_positions)
-        check_wound_springs(self._parts, positions)
         velocities = self._targets("joint_velocities", joint_velocities)
-        start = _Start(t0, positions, velocities, project, system.discrete_states)
+        space = self.joint_space() if any(isinstance(x, np.ndarray) for x in (positions, velocities)) else None
+        check_wound_springs(self._parts, by_joint(space, positions))
+        start = _Start(t0, positions, velocities, project, system.discrete_states, space)
         options: dict[str, Any] = {"auxiliary": auxiliary, "events": events, "controller": controller}
         q0, v0, discrete_states = start(system)
         system = system.with_discrete_states(discrete_states)
         problem = Problem(as_system(system), q0=q0, v0=v0, t0=t0, t_end=t_end, **options)
         return started_by(problem, start) if system.model.dependence else problem
 
-    def _targets(self, argument: str, given: Mapping[str, ArrayLike] | None) -> dict[int, Array]:
+    def _targets(self, argument: str, given: Mapping[str, ArrayLike] | ArrayLike | None) -> Targets | Array:
         if given is not None and not isinstance(given, Mapping):
-            raise ModelError(f"{argument} must be a dict of joint names and values, but it is {given!r:.60}.")
+            return checked_vector(self.joint_space(), argument, given)
         targets = {}
         for name, value in (given or {}).items():
             joint = self._parts.joint(name, argument)
@@ -177,14 +231,16 @@ class _Start(Portable):
     """What was asked of an initial state. Where that leaves a choice, the masses make it."""
 
     t0: float
-    positions: Targets
-    velocities: Targets
+    positions: Targets | Array
+    velocities: Targets | Array
     project: bool
     discrete_states: Array
+    #: The joint space, if either is a whole vector of it.
+    space: JointSpace | None
 
     def __call__(self, system: BoundModel) -> tuple[Array, Array, Array]:
         assembly = Assembly(parts_of(system.model), system.with_discrete_states(self.discrete_states), self.t0)
-        assembly.move(self.positions, self.velocities, project=self.project)
+        assemble(assembly, self.space, system, self.positions, self.velocities, project=self.project)
         return assembly.q.ravel(), assembly.v.ravel(), assembly.discrete_states
 
 

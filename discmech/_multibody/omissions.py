@@ -11,6 +11,7 @@ from .._checks import Array
 from .._warnings import listed
 from . import rotations
 from .elements import Force
+from .friction import JointFriction
 from .joints import Weld
 from .monitors import Peaks, Watched
 from .parts import Parts, Use
@@ -29,8 +30,11 @@ def _extremes(joint: Any) -> Any:
 
 
 def moving_joints(parts: Parts) -> Watched:
-    """A joint's friction is not missed if a motor or the user's own force is on it, or if its damper was taken out."""
-    names, own = list(parts.joint_names), [use for use in parts.uses if type(parts.elements[use.number]) is Force]
+    """A joint's friction is not missed if a friction, motor or user's force is on it, or its damper was taken out."""
+    names, own = (
+        list(parts.joint_names),
+        [use for use in parts.uses if type(parts.elements[use.number]) in (Force, JointFriction)],
+    )
     supplied = {joint for use in (*parts.motors, *own) for joint in use.joints}
     rubbing = {
         k
@@ -45,7 +49,7 @@ def moving_joints(parts: Parts) -> Watched:
         if frictions := [f"{names[k]!r} ({parts.joints[k]._friction:g})" for k in moved if k in rubbing]:
             sentences.append(
                 f"Joints moved without the friction that their URDF gives them: {listed(frictions)}. To apply it, "
-                "add a Motor(joint, 0, effort=friction) for each, and use 'sequential-impulse'."
+                "pass friction=True to load_urdf."
             )
         for k in (k for k in moved if k in unbounded):
             ranges[parts.joints[k]._odd_range].append(repr(names[k]))

@@ -24,6 +24,7 @@ from .couplings import Motor
 from .elements import Centres, Constraint, Element, Force, Potential, Velocity
 from .joints import Joint, Revolute
 from .shapes import Shape
+from .stops import JointLimit
 from .topology import Topology
 
 _ROUNDING = 32 * EPSILON
@@ -141,7 +142,7 @@ class Parts:
             (piece, self._use(piece, name, number))
             for (name, number), element in zip(self.element_names.items(), elements, strict=True)
             if isinstance(element, Element)
-            for piece in element._pieces(*self.as_assembled(_label(element, name)))
+            for piece in self._pieces(element, _label(element, name))
         ]
         self.uses = [use for _, use in pieces]
         self.potentials, self.forces, self.constraints, self.velocity_constraints, self.motors = (
@@ -157,6 +158,20 @@ class Parts:
         for body, joint in enumerate(self.topology.inboard):
             if joint is not None:
                 self.outboard[joint] = body
+
+    def _pieces(self, element: Element, label: str) -> Sequence[Element]:
+        if isinstance(element, JointLimit):
+            return element._on(self.joints[self.joint(element.joints[0], label)], label)
+        return element._pieces(*self.as_assembled(label))
+
+    @cached_property
+    def rigid_limits(self) -> Array:
+        """Each joint's lower and upper limit. One is infinite if there is none, or if a compliant stop stands there."""
+        ends = np.array([(joint.limits or (-np.inf, np.inf))[:2] for joint in self.joints]).reshape(-1, 2)
+        for stop in (element for element in self.elements if isinstance(element, JointLimit)):
+            k = self.joint_names[stop.joints[0]]
+            ends[k] = np.where([end is None for end in stop._ends], [-np.inf, np.inf], ends[k])
+        return ends
 
     def _untied(self, constraints: Sequence[Use]) -> NDArray[np.bool_]:
         """A constraint on joints ties up those joints. One on bodies may tie them to anything."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks
+from .._checks import Array
 from .._errors import ModelError
 from . import rotations
 
@@ -35,6 +38,13 @@ class Shape:
             raise ModelError(f"A shape's friction must not be negative, but it is {friction}.")
         if not 0 <= (self.restitution or 0) <= 1:
             raise ModelError(f"A shape's restitution must be from 0 to 1, but it is {restitution}.")
+
+    def _moved(self, shift: Array, turn: ArrayLike = rotations.IDENTITY) -> Self:
+        """A copy that is turned by that quaternion about the origin of its frame, and then shifted."""
+        shape, turn = copy.copy(self), np.asarray(turn)
+        shape.position = _checks.frozen(shift + rotations.matrix(turn) @ self.position)
+        shape.quaternion = _checks.frozen(rotations.product(turn, self.quaternion))
+        return shape
 
     @property
     def _notes(self) -> dict[str, Any]:

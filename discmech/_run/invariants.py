@@ -25,6 +25,7 @@ from .._problem import initial
 from .._problem.problem import Problem, model_of
 from .._problem.system import bound
 from .._warnings import listed
+from .chatter import chatter
 from .outputs import POTENTIAL
 from .store import Point, Store
 
@@ -48,6 +49,8 @@ def diagnosis(problem: Problem, method: Method, h: float, store: Store, monitore
         found += _lost_energy(problem, method, h, store)
     if model.mechanism and store.states and "turns" not in method._exempt:
         found += lost_turns(parts_of(model), store["joints", "velocity"], h)
+    if model.mechanism and store.states and "chatter" not in method._exempt:
+        found += chatter(bound(problem.system), store, h)
     # A mechanism reports its momenta and declares nothing. Where momenta drift anyway, one test serves all runs.
     drifting = acted_on or "momentum" not in method._preserved(model)
     if not model.mechanism and not (drifting and model.memo(_always_symmetric, lambda: _always_symmetric(problem))):

@@ -24,6 +24,7 @@ from ..._multibody.contact.rigid import sweeps
 from ..._multibody.contact.rigid.contact_rows import ContactRows
 from ..._multibody.contact.rigid.damping import Damping
 from ..._multibody.contact.rigid.detection import Detection
+from ..._multibody.contact.rigid.exact_friction import without_friction
 from ..._multibody.contact.rigid.floating import recentred
 from ..._multibody.contact.rigid.joint_rows import JointRows
 from ..._multibody.contact.rigid.passing import through_each_other, through_the_ground
@@ -53,7 +54,7 @@ class SequentialImpulse(Method):
     spins. Without `repair_trees`, a tree takes plain semi-implicit Euler steps, which can blow up.
     """
 
-    _exempt = frozenset({"turns", "limits"})
+    _exempt = frozenset({"turns", "limits", "chatter"})
     _composable = False
     _nonholonomic = True
 
@@ -88,7 +89,7 @@ class SequentialImpulse(Method):
         for name in set(names) - known.keys():
             raise unknown("joint", name, known)
         tree = Tree(parts_of(model), {known[name] for name in names}, body_axes=not self._switches[1])
-        return ImpulseScheme(model, tree, self._sweeps, self._correction, *self._switches)
+        return ImpulseScheme(without_friction(model), tree, self._sweeps, self._correction, *self._switches)
 
 
 def _halfway(q: SX, step: SX) -> SX:
@@ -195,6 +196,10 @@ class ImpulseScheme(TreeScheme):
             power = self.bodies.at(term, layout.powers[term])
             if term in layout.all_constraints:
                 power = -ca.dot(power, joints.force_of(term))
+            elif term.traced in joints.frictions:
+                slip = joints.frictions[term.traced]
+                speeds = ca.substitute(slip.value, slip.v, (slip.v + after[term.on].x) / 2)
+                power = ca.dot(self.bodies.at(slip, speeds), joints.force_of(slip))
             elif term in layout.lagrangian:  # a difference, since a potential may jump
                 middle = _halfway(self.dynamics.q[term.on].x, h * after[term.on].x)
                 earlier, later = (term.at(term.value, middle, None, self.t.x + dt) for dt in (0, h))
@@ -215,7 +220,7 @@ class ImpulseScheme(TreeScheme):
 
     def start(self, w: Array, system: BoundModel, q: Array, v: Array) -> None:
         if self.h.of(w)[0] < 0 and self._one_way:
-            raise ModelError("Contacts, limits and motors cannot run backwards in time.")
+            raise ModelError("Contacts, limits, friction and motors cannot run backwards in time.")
         super().start(w, system, q, v)
         self._recovery.of(w)[:] = self._correction / self.h.of(w)
         self._keep(w)

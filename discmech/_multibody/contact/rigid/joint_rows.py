@@ -1,4 +1,4 @@
-"""The rows that every step has: of the joints outside the trees, the constraints, the motors and the limits."""
+"""The rows that every step has: of the joints outside the trees, the constraints, the motors, frictions and limits."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from ...jointspace.rows import Bodies, Rows, unheld
 from ...parametrisations import QUATERNIONS
 from ...parts import Parts, Use, record_of
 from .damping import Damping
+from .exact_friction import friction_rows
 from .sweeps import FORCE, IMPULSE, SCALE, TARGET, Table
 
 
@@ -27,8 +28,8 @@ def _clearance(joint: Any, limit: Any, side: Any) -> Any:
 def _limits(parts: Parts) -> list[Use]:
     return [
         Use(_clearance, (), (k,), {"limit": np.array(limit), "side": np.array(side)}, f"the limit of {label}", k)
-        for k, (joint, label) in enumerate(zip(parts.joints, parts.joint_labels(), strict=True))
-        for limit, side in zip(joint.limits or (), (1.0, -1.0), strict=False)
+        for k, (ends, label) in enumerate(zip(parts.rigid_limits, parts.joint_labels(), strict=True))
+        for limit, side in zip(ends, (1.0, -1.0), strict=True)
         if np.isfinite(limit)
     ]
 
@@ -36,8 +37,8 @@ def _limits(parts: Parts) -> list[Use]:
 class JointRows:
     """`evaluate` fills the `table`, starting from the `forces` that `remember` left. It has `room` for more rows.
 
-    The damping's soft rows come first. Limits and motors have the rows from `driving` to `end`. `recovery` is the rate
-    at which a violation is undone.
+    The damping's soft rows come first. Motors, frictions and limits have the rows from `driving` to `end`. `recovery`
+    is the rate at which a violation is undone.
     """
 
     def __init__(self, bodies: Bodies, damping: Damping, h: View, recovery: View, room: int) -> None:
@@ -46,7 +47,10 @@ class JointRows:
         held = unheld(recursions.tree, bodies.layout.model)
         limits = list(grouped(parts, QUATERNIONS, parts.shared, _limits(parts)))
         motors = record_of(bodies.layout.model).motors
-        self.rows = rows = Rows(bodies, [*held, *(traced for traced, _ in (*motors, *limits))])
+        frictions = list(friction_rows(bodies.layout.model))
+        driving = [*(term for term, _ in motors), *(term for _, term, _ in frictions), *(term for term, _ in limits)]
+        self.rows = rows = Rows(bodies, [*held, *driving])
+        rubbing = slice(len(held) + len(motors), len(rows.terms) - len(limits))
         soft, touched = len(damping.first) - 1, np.append(damping.bodies, rows.bodies)
         self.driving, self.end = soft + sum(traced.width * len(traced.on) for traced in held), soft + rows.size
         first = np.append(damping.first[:-1], damping.first[-1] + rows.first)
@@ -58,7 +62,9 @@ class JointRows:
 
         #: The terms of the joints and constraints, and those of the limits with the numbers of their joints.
         self.held = rows.terms[: len(held)]
-        self.limits = [(term, k) for term, (_, k) in zip(rows.terms[len(held) + len(motors) :], limits, strict=True)]
+        self.limits = [(term, k) for term, (_, k) in zip(rows.terms[rubbing.stop :], limits, strict=True)]
+        #: By each force that is a joint's friction: the term of the velocities that its rows stop.
+        self.frictions = {force: term for (force, _, _), term in zip(frictions, rows.terms[rubbing], strict=True)}
 
         aims: list[tuple[SX, Any, Any, Any]] = []
         for term in self.held:
@@ -67,6 +73,10 @@ class JointRows:
         for (_, numbers), term in zip(motors, rows.terms[len(held) :], strict=False):
             most = h.x * memory.constant(np.array([[parts.elements[k]._effort] for k in numbers])).x
             aims.append((-term.at(term.value, term.q, None, term.t), np.nan, -most, most))
+        for _, _, efforts in frictions:
+            bound = bodies.layout.bind(efforts)
+            most = h.x * bodies.at(bound, bound.value)
+            aims.append((ca.SX(0), np.nan, -most, most))
         for term, _ in self.limits:
             target = -ca.fmax(term.value, 0) / h.x
             aims.append((target, target - recovery.x * ca.fmin(term.value, 0), 0, np.inf))
@@ -85,5 +95,5 @@ class JointRows:
             self.remember = memory.assign({self.forces: table.rows.columns(IMPULSE, 1)[own].x / h.x})
 
     def force_of(self, constraint: BoundTerm) -> SX:
-        """Minus the multipliers of a model's constraint."""
+        """The efforts along a term's rows. For a model's constraint they are minus its multipliers."""
         return self.forces[self.rows.numbers[[term.traced for term in self.rows.terms].index(constraint.traced)]].x

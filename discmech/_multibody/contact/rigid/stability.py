@@ -156,6 +156,8 @@ def energy_balance(bodies: Bodies, h: View, work: Iterable[View], steps: View, *
         exchanged: ca.fmax(kinetic.x, ca.fabs(stored)),
     }
 
+    rotors: Program = assign(add={kinetic: r.armature.x * r.u.x**2 / 2}) if r.armature else []
+
     def count(field: View) -> Program:
         initial = memory.like(field)
         done = ca.if_else(steps.x, field.x - initial.x, 0)
@@ -165,7 +167,7 @@ def energy_balance(bodies: Bodies, h: View, work: Iterable[View], steps: View, *
     return [
         [Clear(field) for field in (kinetic, elastic, rest, given, taken)],
         assign({own: ca.fmax(own.x, T)}, add={kinetic: T, rest: V_gravity}),
-        assign(add={kinetic: r.armature.x * r.u.x**2 / 2}) if r.armature else [],
+        rotors,
         [assign(add={elastic: -bodies.at(term, term.value)}) for term in bodies.potentials],
         [count(field) for field in work],
         assign({first: start, steps: steps.x + 1} | {field: ca.fmax(field.x, x) for field, x in peaks.items()}),
