@@ -5,28 +5,25 @@ from __future__ import annotations
 from .._errors import ModelError, unknown
 from .energy_momentum.method import EnergyMomentum
 from .generalized_alpha import GeneralizedAlpha
+from .joint_space.method import InJointSpace
 from .method import Method
 from .nonsmooth.impulses import SequentialImpulse
 from .runge_kutta.dop853 import Dop853
 from .runge_kutta.explicit import CLASSICAL, Classical
 from .runge_kutta.families import gauss, lobatto, radau
-from .runge_kutta.joint_space import InJointSpace
 from .runge_kutta.method import RungeKutta, named
 from .runge_kutta.projected import Projected
 from .splitting.method import SPLITTINGS
 from .synonyms import equivalent
-from .variational.euler_lagrange import SYMMETRIC_VARIATIONAL, Named, Rattle, Shake, Verlet, midpoint, trapezoid
-from .variational.galerkin import Galerkin
+from .variational.euler_lagrange import SYMMETRIC_VARIATIONAL
+from .variational.named import NAMED
 
 METHODS: dict[str, Method] = {
     method.name: method
     for method in (
-        Named(midpoint, name="del", order=2, preserves=SYMMETRIC_VARIATIONAL),
-        Rattle(trapezoid, name="rattle", order=2, preserves=SYMMETRIC_VARIATIONAL),
-        Shake(trapezoid, name="shake", order=2, preserves=SYMMETRIC_VARIATIONAL),
-        Verlet(trapezoid, name="verlet", order=2, preserves=set(SYMMETRIC_VARIATIONAL) - {"constraints"}),
+        *map(NAMED.__getitem__, ("del", "rattle", "shake", "verlet")),
         EnergyMomentum("energy-momentum", 2, {"energy", *SYMMETRIC_VARIATIONAL} - {"symplectic"}),
-        *map(Galerkin, (2, 3, 4)),
+        *(NAMED[f"galerkin{order}"] for order in (4, 6, 8)),
         *SPLITTINGS,
         *map(Classical, CLASSICAL),
         RungeKutta([[0]], [1], [[1]], name="symplectic-euler"),
@@ -40,8 +37,7 @@ METHODS: dict[str, Method] = {
         Dop853(),
         Projected(),
         GeneralizedAlpha(),
-        InJointSpace("semi-implicit-euler"),
-        InJointSpace("rk4"),
+        *map(InJointSpace, ("del", "galerkin4", "galerkin6", "galerkin8", "semi-implicit-euler", "rk4")),
         SequentialImpulse(),
     )
 }

@@ -64,10 +64,11 @@ class Layout:
         self.velocity_constraints = [self.bind(term) for term in model.velocity_constraints]
         self.all_constraints = [*self.constraints, *self.velocity_constraints]
 
-    def bind(self, term: TracedTerm) -> BoundTerm:
+    def bind(self, term: TracedTerm, size: int | None = None) -> BoundTerm:
+        """`size` is that of its blocks, if they are not the model's."""
         if term.own.size and term not in self._own:
             self._own[term] = self.memory.constant(term.own)
-        bound = BoundTerm(self.model.size, term.on, term.name, term)
+        bound = BoundTerm(size or self.model.size, term.on, term.name, term)
         bound.z = None if term.auxiliary is None else self.z[term.auxiliary]
         bound.value = self._call(term, bound.q, bound.v, bound.t, np.arange(len(term.on)), bound.z)
         return bound
@@ -102,7 +103,7 @@ class Layout:
             term = self.bind(traced)
             value = term.at(term.value, q[term.on].x, None, self.clock.x)
             calls += self.memory.assign({self.discrete_states[traced.taps]: value})
-        for term, peak in self._peaks:
+        for term, peak in self.peaks:
             calls += self.memory.assign({peak: ca.fmax(peak.x, term.at(term.value, q[term.on].x, None, self.clock.x))})
         if "jumps" not in self.monitors and (terms := [x for x in self.lagrangian if x.traced and may_jump(x.traced)]):
             self.attach("jumps", JumpMonitor(terms, self.coordinates(), self.clock))
@@ -115,7 +116,7 @@ class Layout:
         self._attached.append(monitor)
 
     @cached_property
-    def _peaks(self) -> list[tuple[BoundTerm, View]]:
+    def peaks(self) -> list[tuple[BoundTerm, View]]:
         """Each term of the model's monitors, and the field of its largest values."""
         found: list[tuple[BoundTerm, View]] = []
         for topic, monitor in self.model.monitors.items():

@@ -17,9 +17,10 @@ from .._compile.tracing.graph import read_by
 from .._compile.tracing.symbol import SX, column, symbols
 from .._compile.tracing.trace import call, is_built_in, named_arguments
 from .._model.model import TracedTerm
-from .._model.originals import Original, UsersTerm
+from .._model.originals import Original
 from .._model.terms import own_values, parameter_symbols
 from .frames import BodyFrame, Frame, JointFrames
+from .joint_functions import MechanismTerm, in_coordinates
 from .parametrisations import QUATERNIONS, Parametrisation
 from .parts import Parts, Use
 from .topology import Topology
@@ -181,10 +182,14 @@ def _term(
         )
     labels = [u.label for u in uses]
     fields = function, on, values[:, used], lambda k, row=None: labels[k], taps
-    return UsersTerm(
+    # A force's value is on the bodies, so its result is taken, which is the joints' efforts.
+    kinds, of_joints = [parts.joints[k] for k in use.joints], value if value.numel() == result.numel() else result
+    return MechanismTerm(
         *fields,
         incidental=incidental,
         continuous=is_built_in(use.function),
         auxiliary=states if read else None,
         original=original,
+        in_coordinates=in_coordinates(of_joints, kinds, joint_frames, inputs) if kinds and not use.bodies else None,
+        arguments=joints,
     )

@@ -12,7 +12,7 @@ pivoting. They change the matrix only, never the residual, so Newton's limit is 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -43,6 +43,12 @@ def along(values: View, view: View) -> SX:
     return ca.vec(ca.repmat(rows, view.width // values.width, 1))
 
 
+def slopes(values: Sequence[SX], views: Sequence[View], *, rough: bool) -> SX:
+    """The derivative of the values by the views. If `rough`, an entry that is not finite counts as zero."""
+    matrix = ca.jacobian(ca.vertcat(*values), ca.vertcat(ca.SX(0, 1), *(view.x for view in views)))
+    return ca.project(ca.if_else(is_finite(matrix), matrix, 0), matrix.sparsity()) if rough else matrix
+
+
 @dataclass(frozen=True)
 class _Tile:
     """An element's share of one tile, and the tile's row and column node for each instance."""
@@ -64,7 +70,7 @@ class Jacobian:
         memory: Memory,
         unknowns: Unknowns,
         multipliers: Sequence[Multipliers],
-        elements: Sequence[Element],
+        elements: Iterable[Element],
     ) -> None:
         self._unknowns = unknowns
         self._multipliers = {group.x.start: group for group in multipliers if not isinstance(group, SecondaryUnknowns)}
@@ -105,9 +111,8 @@ class Jacobian:
             pattern = sum(1 << entry for entry in tile.entries.row())
             for pair in zip(tile.rows.tolist(), tile.columns.tolist(), strict=True):
                 self.patterns[pair] |= pattern
-        order = minimum_degree(len(vectors), self.patterns, self._precedence())
         self.plan = plan = Elimination(
-            memory, self.sizes, vectors, self.patterns, order, self._nodes[unknowns.x.start].size
+            memory, self.sizes, vectors, self.patterns, self._order(), self._nodes[unknowns.x.start].size
         )
 
         self.assemble: Program = [
@@ -149,9 +154,7 @@ class Jacobian:
     def _differentiate(self, element: Element) -> tuple[SX, dict[View, SX]]:
         """The element's shifted matrix, and the scales of its multipliers' equations."""
         views = list(element.residuals)
-        matrix = ca.jacobian(ca.vertcat(*element.residuals.values()), ca.vertcat(*(view.x for view in views)))
-        if element.rough:
-            matrix = ca.project(ca.if_else(is_finite(matrix), matrix, 0), matrix.sparsity())
+        matrix = slopes(list(element.residuals.values()), views, rough=element.rough)
         group = self._multipliers.get(views[-1].start)
         if group is None:
             return matrix, {}
@@ -184,6 +187,9 @@ class Jacobian:
             sparsity = ca.Sparsity(length, 1, [0, len(index)], index)
             tiles.append(_Tile(nodes[a], nodes[b], ca.SX(sparsity, ca.vertcat(*(entries[i] for i in index)))))
         return tiles
+
+    def _order(self) -> Sequence[int]:
+        return minimum_degree(len(self.sizes), self.patterns, self._precedence())
 
     def _precedence(self) -> dict[int, set[int]]:
         """The nodes that must go before each node of multipliers, whose pivot is zero until they have."""

@@ -31,7 +31,7 @@ def squared_norms(weight: SX, x: SX) -> SX:
     return ca.vertcat(ca.dot(weight, x * x), ca.sumsqr(x))
 
 
-def _rarely(calls: list[Call]) -> list[Call]:
+def rarely(calls: list[Call]) -> list[Call]:
     for call in calls:
         call.kernel.rare = True
     return calls
@@ -128,17 +128,18 @@ class Newton:
     ) -> None:
         self._memory, self.unknowns, self._elements = memory, unknowns, elements
         self._multipliers = [group.x for group in multipliers]
-        self.jacobian = jacobian = Jacobian(memory, unknowns, multipliers, elements)
+        self.jacobian = jacobian = self._linearise(multipliers)
         self.failed, self.iterations, self._going, self._factor = (memory.field() for _ in range(4))
         self._previous = memory.like(unknowns.x)
         constant, varying = self._residual()
         self.residual: Program = [constant, varying]
 
-        test = _StoppingTest(unknowns, self._multipliers, jacobian, reference, self._previous)
+        self._test = test = _StoppingTest(unknowns, self._multipliers, jacobian, reference, self._previous)
         safeguards = _Safeguards(share=test.finite, idle=test.finite) if linear else self._safeguards(test)
+        self._at_round_off = self._accept_round_off(leniency, linear=linear)
         iteration: Program = [
             [If(self._factor, jacobian.factor), varying, jacobian.substitute, test.measure],
-            self._correct(test, safeguards, self._accept_round_off(leniency, linear=linear)),
+            self._correct(test, safeguards, self._at_round_off),
         ]
 
         def solve(*, fresh: bool, cleared: Sequence[View] = self._multipliers) -> Root:
@@ -153,6 +154,23 @@ class Newton:
         self.solve, self.solve_again = solve(fresh=True), solve(fresh=False)
         self.solve_from_guess = solve(fresh=True, cleared=())
         self.check = Stop(self.failed, self.explain)
+
+    def _linearise(self, multipliers: Sequence[Multipliers]) -> Jacobian:
+        return Jacobian(self._memory, self.unknowns, multipliers, self._elements)
+
+    def solve_with(self, factor: Program, substitute: Program) -> Program:
+        """A quasi-Newton iteration from the guess, with programs for a matrix that is only near the Jacobian.
+
+        `factor` is executed once, after the first residual. The same tests accept x, but this gives up and sets
+        `failed` as soon as a correction shrinks less than fourfold.
+        """
+        test = self._test
+        iteration: Program = [
+            [self.residual, If(self._factor, factor), substitute, test.measure],
+            self._correct(test, _Safeguards(test.finite, test.finite), [self._at_round_off, Clear(self._going)]),
+        ]
+        initial = {self._going: 1, self._factor: 1, self.iterations: 0, test.last: np.inf}
+        return [self._memory.assign(initial), While(self._going, iteration)]
 
     def _correct(self, test: _StoppingTest, safeguards: _Safeguards, accept_round_off: Program) -> Program:
         """Judge the correction, in one kernel, and take as much of it as is safe."""
@@ -174,7 +192,7 @@ class Newton:
             self._memory.assign({**verdict, **safeguards.findings, **test.reset}),
             # The usual update does not read the verdict, so the processor can go on before that is known.
             If(usual, self._update(1)),
-            If(unusual, [If(share, _rarely(self._update(share.x))), safeguards.program, If(stalled, accept_round_off)]),
+            If(unusual, [If(share, rarely(self._update(share.x))), safeguards.program, If(stalled, accept_round_off)]),
         ]
 
     def _update(self, share: Operand) -> list[Call]:
@@ -208,7 +226,7 @@ class Newton:
             findings={radius: ca.if_else(share, limit, radius.x), retreating: retreats, dropping: drops},
             program=[
                 If(dropping, [Clear(y) for y in self._multipliers]),
-                If(retreating, _rarely(memory.assign({x: (x.x + self._previous.x) / 2}))),
+                If(retreating, rarely(memory.assign({x: (x.x + self._previous.x) / 2}))),
             ],
         )
 
@@ -228,16 +246,18 @@ class Newton:
                 varying.append(memory.assign(add=shares, name=element.name))
         return constant, varying
 
+    def _bound_rounding(self, noise: Mapping[int, View]) -> Program:
+        """Add to the cleared `noise` the rounding error of each residual, in units of the machine epsilon."""
+        shares = ({noise[x.start][x.rows]: round_off(r) for x, r in e.residuals.items()} for e in self._elements)
+        return [rarely(self._memory.assign(add=share)) for share in shares]
+
     def _accept_round_off(self, leniency: float, *, linear: bool) -> Program:
         """End the iteration, with success, if the residual is no larger than its rounding error."""
         memory, jacobian, x = self._memory, self.jacobian, self.unknowns.x
         noise = {start: memory.like(field) for start, field in jacobian.residuals.items()}
         # The two kinds of equation are judged apart, so that large multipliers cannot hide an unmet one.
         excess, dual_excess, nearly = memory.field(1, 2), memory.field(), memory.field()
-        bound = [
-            _rarely(memory.assign(add={noise[view.start][view.rows]: round_off(r) for view, r in e.residuals.items()}))
-            for e in self._elements
-        ]
+        bound = self._bound_rounding(noise)
 
         def above_noise(field: View, share: float = EPSILON) -> SX:
             return jacobian.residuals[field.start].x ** 2 - (share * noise[field.start].x) ** 2
@@ -252,7 +272,7 @@ class Newton:
         unsolved = 1 - (ca.mmax(excesses) <= 0) * is_finite(ca.sum1(excesses))
         findings = {self.failed: unsolved, nearly: unsolved * (dual_excess.x <= 0), excess: 0, dual_excess: 0}
         verdict = memory.assign(findings | {self._going: self._going.x * unsolved})
-        test: Program = [self.residual, [Clear(field) for field in noise.values()], bound, _rarely(compare), verdict]
+        test: Program = [self.residual, [Clear(field) for field in noise.values()], bound, rarely(compare), verdict]
         if linear or not self._multipliers:
             return test
         # At a double root of the multipliers' equations, each correction chases their rounding errors and upsets
@@ -262,7 +282,7 @@ class Newton:
             [Clear(jacobian.residuals[field.start]) for field in self._multipliers],
             jacobian.substitute,
             [Copy(copy, field) for field, copy in kept.items()],
-            [_rarely(memory.assign({field: field.x - jacobian.residuals[field.start].x})) for field in kept],
+            [rarely(memory.assign({field: field.x - jacobian.residuals[field.start].x})) for field in kept],
             test,
             If(self.failed, [Copy(field, copy) for field, copy in kept.items()]),
         ]

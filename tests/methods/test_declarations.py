@@ -28,6 +28,7 @@ gimbal = cache(all_methods.pendulum)
 @pytest.mark.parametrize("method", [m for m in EVERY if m.preserves], ids=lambda m: m.name)
 def test_every_declared_property(method):
     problem = double_pendulum() if "constraints" in method.preserves else kepler()
+    problem = gimbal() if isinstance(method, InJointSpace) else problem
     for claim in sorted(method.preserves):
         getattr(testing, f"assert_{claim}")(problem, method, h=1e-3)
 

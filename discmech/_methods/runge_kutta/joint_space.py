@@ -7,14 +7,12 @@ from collections.abc import Sequence
 import casadi as ca
 import numpy as np
 
-from ... import _checks
 from ..._checks import Array
 from ..._compile.backend.executable import Executable
 from ..._compile.ir.memory import View
-from ..._compile.ir.program import Clear, Copy, If, Program
-from ..._compile.tracing.symbol import SX, column, symbols
+from ..._compile.ir.program import Copy, Program
+from ..._compile.tracing.symbol import SX
 from ..._dynamics.bound_model import BoundModel
-from ..._errors import ModelError
 from ..._model.bound import BoundTerm
 from ..._model.model import Model
 from ..._multibody.jointspace.armature import spanning_tree
@@ -23,52 +21,16 @@ from ..._multibody.jointspace.loops import Loops
 from ..._multibody.jointspace.recursions import Recursions
 from ..._multibody.jointspace.rows import Bodies, unheld
 from ..._multibody.jointspace.tree import Tree
-from ..._multibody.monitors import monitor
-from ..._multibody.parametrisations import QUATERNIONS
+from ..._multibody.jointspace.turns import count_turns, watch_turns
 from ..._multibody.parts import record_of
-from ..._multibody.wrapping import fast_turns
 from ..auxiliary import carried_by
-from ..method import Method
 from ..roles import EVEN, ODD
 from ..scheme import Scheme
-from .explicit import CLASSICAL, Classical
-from .method import RungeKutta, tableau_of
 from .stages import Stages, VectorField
 from .tableau import Tableau
 
 #: A loop may start at a singular position, so its rank is also taken this far along the motion.
 _NUDGE = 1e-5
-
-
-class InJointSpace(Method):
-    """The `base` on a mechanism's joint coordinates: "euler", "semi-implicit-euler", "rk4" or an explicit `RungeKutta`.
-
-    The joints of a spanning tree then hold exactly. Loops and constraints drift, unless `baumgarte` gives a time
-    T with which each obeys g'' + 2 g'/T + g/T² = 0 (Featherstone 2008, section 8.3). A velocity constraint's slip
-    then decays at the rate 2/T.
-    """
-
-    _exempt = frozenset({"turns"})
-    _nonholonomic = True
-
-    def __init__(self, base: str | Method, *, baumgarte: float | None = None, name: str | None = None) -> None:
-        label = base.name if isinstance(base, Method) else base
-        if isinstance(base, RungeKutta) and (tableau := tableau_of(base)).explicit:
-            self._tableau, self._new_velocity, self._coefficients = tableau, False, tableau.coefficients
-        elif isinstance(base, str | Classical) and label in CLASSICAL:
-            self._tableau, self._new_velocity, self._coefficients = *CLASSICAL[label], []
-        else:
-            names = ", ".join(CLASSICAL)
-            raise ModelError(f"In joint space the base is one of {names}, or an explicit RungeKutta, not {base!r:.60}.")
-        self._baumgarte = None if baumgarte is None else _checks.positive("baumgarte", baumgarte)
-        super().__init__(name or f"joint-{label}{'-baumgarte' if baumgarte else ''}", self._tableau.order, ())
-
-    def _build(self, model: Model) -> Scheme:
-        if not model.mechanism:
-            raise ModelError(f"{self.name!r} needs a dm.Mechanism. A System's coordinates are its own already.")
-        scheme = JointRungeKutta(model, self._tableau, self._baumgarte, new_velocity=self._new_velocity)
-        scheme.settings = [*scheme.settings, *self._coefficients]
-        return scheme
 
 
 class TreeScheme(Scheme):
@@ -85,42 +47,14 @@ class TreeScheme(Scheme):
         # Following the quaternions through every step keeps each on the side where it started.
         self._recent = self.carry("recent", self.layout.coordinates(), EVEN)
         locate: Program = [r.locate(dynamics.q, self._recent), r.body_velocities(dynamics.q, dynamics.v)]
-        self.find_bodies: Program = [locate, self._count_turns()]
+        self.find_bodies: Program = [locate, count_turns(tree, self.layout, r.x)]
         self.enter: Program = [Copy(r.x, self.x), Copy(r.u, self.u), Copy(dynamics.t, self.t)]
         self.observe = [self.enter, r.place, r.move, self.find_bodies, dynamics.update]
+        watch = watch_turns(self.bodies, self.h)
         #: What begins a step, once the bodies are located.
-        self.remember: Program = [Copy(self._recent, dynamics.q), self.layout.update(dynamics.q), self._watch_turns()]
+        self.remember: Program = [Copy(self._recent, dynamics.q), self.layout.update(dynamics.q), watch]
         self.loads = self.bodies.load()
         self._configure = Executable([r.configure(r.a), Copy(self.x, r.x)])
-
-    def _count_turns(self) -> Program:
-        """Functions of the bodies find a joint's coordinates near its discrete states. Keep those within reach of x."""
-        r, assign, parts, far = self.recursions, self.memory.assign, self.recursions.tree.parts, self.memory.field()
-        tests, updates = [], []
-        for group in r.tree.groups:
-            joint, x = group.mobilizer.joint, r.x[group.configuration].x
-            if fresh := joint._discrete_states(symbols(x, (-1,))):
-                first = parts.first_discrete_state[r.tree.joint[group.links], None]
-                discrete_states = self.layout.discrete_states[first + np.arange(len(fresh))]
-                strayed = column(joint._strayed(symbols(x, (-1,)), symbols(discrete_states.x, (-1,))))
-                tests.append(assign(add={far: strayed}))
-                updates.append(assign({discrete_states: ca.if_else(strayed, column(fresh), discrete_states.x)}))
-        return [Clear(far), tests, If(far, updates)] if tests else []
-
-    def _watch_turns(self) -> Program:
-        """The angles of the joints outside the tree are known only from their bodies."""
-        tree, q, v = self.recursions.tree, self.dynamics.q, self.dynamics.v
-        watch = monitor(tree.parts, QUATERNIONS, fast_turns(tree.parts, np.flatnonzero(~tree.holds).tolist()))
-        peaks = {term: self.memory.field(len(term.on)) for term in map(self.layout.bind, watch.terms)}
-        if peaks:
-            self.layout.monitors["loose turns"] = lambda w: watch.describe([w[x.slots] for x in peaks.values()])
-            self.layout.monitored += peaks.values()
-        return [
-            self.memory.assign(
-                {peak: ca.fmax(peak.x, term.at(term.value, q[term.on].x, self.h.x * v[term.on].x, self.t.x))}
-            )
-            for term, peak in peaks.items()
-        ]
 
     def moved(self, x: View, step: View) -> Program:
         """Set the tree's configuration to where the constant velocities `step` take x in the time h."""

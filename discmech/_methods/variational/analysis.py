@@ -87,7 +87,7 @@ class Analysis:
         self.force_rule: Rule = self.rule
         if own and layout.forces:
             self._check(own, partial(forces.require_consistent, own, layout))
-            self.force_rule = discrete = forces.discrete_forces(own, layout)
+            self.force_rule = discrete = self._discrete_forces(own)
             self.forces = discrete.terms
 
     def _check(self, rule: Traced, check: Callable[[Array], None]) -> None:
@@ -110,6 +110,9 @@ class Analysis:
                 return quadrature
         self._check(traced, quadrature.require_consistent)
         return quadrature
+
+    def _discrete_forces(self, own: Traced) -> forces.LinearForces | forces.GeneralForces:
+        return forces.LinearForces.match(own, self._layout) or forces.GeneralForces(own, self._layout)
 
     def validate(self, system: BoundModel, q: Array, t: float) -> None:
         for shared, position in some_members(system.shared, q):

@@ -44,7 +44,7 @@ from .analysis import Analysis, Rules
 from .forces import LinearForces
 from .quadrature import Quadrature
 from .rules import Derivatives
-from .traced import Formula
+from .traced import Formula, Shape
 from .verlet import Leapfrog, is_explicit
 
 _MOST_STAGES = 30
@@ -103,8 +103,8 @@ class Variational(Method):
             formulas.append(Formula(self._forces, f"the rule for the forces of {self.name!r}", self._nodes))
         return formulas
 
-    def _trace(self, model: Model) -> Rules:
-        return Rules.traced(self._formulas(), model, model.shape)
+    def _trace(self, model: Model, shape: Shape | None = None) -> Rules:
+        return Rules.traced(self._formulas(), model, shape or model.shape)
 
     def _build(self, model: Model) -> Scheme:
         if not _keeps_order(self._nodes, self.order):
@@ -127,7 +127,7 @@ class Named(Variational):
 
     _user_defined, _degenerate = False, True
 
-    def _trace(self, model: Model) -> Rules:
+    def _trace(self, model: Model, shape: Shape | None = None) -> Rules:
         return Rules.traced(self._formulas(), model, (1,))
 
     def _takes_hamiltonian(self, model: Model) -> bool:

@@ -17,7 +17,7 @@ from ..._model.layout import Layout
 from ..symbols import Step
 from .general import Whole
 from .parts import called, miscounted, reaches
-from .quadrature import Points, combination
+from .quadrature import Point, Points, combination
 from .rules import SHORT_STEPS, Derivatives, Rule, approaches
 from .traced import Evaluation, Traced, generic
 
@@ -28,13 +28,26 @@ class LinearForces(Rule):
     def __init__(self, rule: Traced, layout: Layout, C: SX, points: Points) -> None:
         self._rule, self._C, self._points, self.terms = rule, C, points, layout.forces
 
+    @classmethod
+    def match(cls, rule: Traced, layout: Layout) -> LinearForces | None:
+        rows = [combination(rule, force, [call.result for call in rule.calls]) for force in ca.horzsplit(rule.value)]
+        linear = [row for row in rows if row is not None]
+        points = Points.match(rule, layout) if len(linear) == len(rows) else None
+        return cls(rule, layout, ca.vertcat(*linear), points) if points else None
+
+    def calls(self, step: Step) -> tuple[list[Point], SX]:
+        """The point of each call of F, and a column for each of its shares in the force at each position."""
+        return self._points(step), self._points.coefficients(step, self._C)
+
+    def calls_of(self, term: BoundTerm) -> list[int]:
+        return [j for j, call in enumerate(self._rule.calls) if reaches(call, term)]
+
     def derivatives(self, step: Step, dq: SX, dv: SX, power: SX) -> Derivatives:
-        C = self._points.coefficients(step, self._C)
+        points, C = self.calls(step)
         each, work = ca.SX.zeros(dq.numel(), len(step.nodes)), ca.SX(0)
-        for j, (call, point) in enumerate(zip(self._rule.calls, self._points(step), strict=True)):
-            if reaches(call, step.term):
-                each += point(dq) @ C[:, j].T
-                work += ca.sum1(C[:, j]) * point(power)
+        for j in self.calls_of(step.term):
+            each += points[j](dq) @ C[:, j].T
+            work += ca.sum1(C[:, j]) * points[j](power)
         return Derivatives(ca.horzsplit(each), ca.sum2(each), ca.SX(0), work, ca.SX(0))
 
 
@@ -47,13 +60,6 @@ class GeneralForces(Rule):
     def derivatives(self, step: Step, dq: SX, dv: SX, power: SX) -> Derivatives:
         (each,) = self._functions.on_path(self._value, step.q0, step.increments, step.t0, step.h)
         return Derivatives(ca.horzsplit(each), ca.sum2(each), ca.SX(0), step.h * step.at_midpoint(power), ca.SX(0))
-
-
-def discrete_forces(rule: Traced, layout: Layout) -> LinearForces | GeneralForces:
-    rows = [combination(rule, force, [call.result for call in rule.calls]) for force in ca.horzsplit(rule.value)]
-    linear = [row for row in rows if row is not None]
-    points = Points.match(rule, layout) if len(linear) == len(rows) else None
-    return LinearForces(rule, layout, ca.vertcat(*linear), points) if points else GeneralForces(rule, layout)
 
 
 def require_made_of_calls(rule: Traced) -> None:

@@ -6,7 +6,7 @@ positions in every coordinate. A `Correction` made of gradients may be added.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import casadi as ca
@@ -66,6 +66,26 @@ class Point:
         position = self.alpha * step.q0 + increments @ self.A[1:].T
         velocity = self.beta * step.q0 + increments @ self.B[1:].T
         return step.at(self.fraction, f, position, velocity)
+
+
+#: A point, a weight, and the column of ∂L/∂q + F and ∂L/∂v there.
+Load = tuple[Point, Operand, SX]
+
+
+def at_nodes(step: Step, loads: Iterable[Load]) -> tuple[list[SX], SX]:
+    """The derivative of the loads' weighted sum by each of the step's positions, and the sum of those."""
+    n, staged = step.q0.numel(), len(step.increments) > 1
+    each, total = ca.SX.zeros(n, len(step.nodes)), ca.SX.zeros(n)
+    for point, weight, covector in loads:
+        force, momentum = ca.vertsplit(covector, n)
+        if staged:
+            # Rounded products of coefficients would belong to no one Lagrangian, and energy would creep.
+            force, momentum, weight = weight * force, weight * momentum, 1
+        each += force @ (weight * point.A) + momentum @ (weight * point.B)
+        total += weight * point.alpha * force + weight * point.beta * momentum
+    if staged:
+        each[:, 0] = total - ca.sum2(each[:, 1:])
+    return list(ca.horzsplit(each)), total
 
 
 class Points:
@@ -178,29 +198,27 @@ class Quadrature(Rule):
                     "own discrete forces with forces=."
                 )
 
+    def calls(self, step: Step) -> tuple[list[Point], SX]:
+        """The point of each call of L, and their weights."""
+        return self._points(step)[: len(self._rule.calls)], self._points.coefficients(step, self._weights)
+
+    def calls_of(self, term: BoundTerm) -> list[int]:
+        """Which of those a term of L or F adds to."""
+        return self._kinetic if term in self._layout.forces else calls_of(self._rule, term)
+
     def derivatives(self, step: Step, dq: SX, dv: SX, power: SX) -> Derivatives:
-        term, n, staged = step.term, step.q0.numel(), len(step.increments) > 1
-        w, points = self._points.coefficients(step, self._weights), self._points(step)
-        each, total = ca.SX.zeros(n, len(step.nodes)), ca.SX.zeros(n)
+        term, n = step.term, step.q0.numel()
+        points, w = self.calls(step)
         value, work, action = ca.SX(0), ca.SX(0), ca.SX(0)
-        loads: list[tuple[Point, Operand, SX]] = []
-        for j in self._kinetic if term in self._layout.forces else calls_of(self._rule, term):
+        loads: list[Load] = []
+        for j in self.calls_of(term):
             found = points[j](ca.vertcat(dq, dv, term.value, power))
             loads.append((points[j], w[j], found[: 2 * n]))
             value, work, action = value + found[-2], work + w[j] * found[-1], action + w[j] * found[-2]
         if self.correction and term not in self._layout.forces:
             for (point, y), dphi_dy in zip(self._gradients(step), self.correction.by_gradients(step), strict=True):
                 loads.append((point, 1, point(pull_back(y, ca.vertcat(term.q, term.v), dphi_dy))))
-        for point, weight, covector in loads:
-            force, momentum = ca.vertsplit(covector, n)
-            if staged:
-                # Rounded products of coefficients would belong to no one Lagrangian, and energy would creep.
-                force, momentum, weight = weight * force, weight * momentum, 1
-            each += force @ (weight * point.A) + momentum @ (weight * point.B)
-            total += weight * point.alpha * force + weight * point.beta * momentum
-        if staged:
-            each[:, 0] = total - ca.sum2(each[:, 1:])
-        return Derivatives(ca.horzsplit(each), total, value, work, action)
+        return Derivatives(*at_nodes(step, loads), value, work, action)
 
     def _gradients(self, step: Step) -> list[tuple[Point, SX]]:
         """For each of the rule's `gradients`, its point and the term's share of it."""

@@ -6,7 +6,7 @@ import casadi as ca
 
 from ..._compile.tracing.symbol import SX, column, symbols
 from .. import rotations
-from ..joints import Joint
+from ..joints import Cylindrical, Joint, Prismatic, Revolute, Screw
 from . import spatial
 
 
@@ -47,6 +47,35 @@ class Mobilizer:
             return x + step
         turn = column(rotations.from_rotation_vector(symbols(step[-3:], (3,))))
         return self.normalised(ca.vertcat(x[:-4, :] + step[:-3, :], spatial.product(turn, x[-4:])))
+
+    def coordinates(self, x: SX) -> SX:
+        """The inverse of `configuration`, for a quaternion of any length."""
+        if not self.joint._ball:
+            return x
+        turn = symbols(self.normalised(x)[-4:], (4,))
+        return ca.vertcat(x[:-4, :], column(rotations.rotation_vector(rotations.matrix(turn))))
+
+    def velocities(self, x: SX, rate: SX) -> SX:
+        """The inverse of `rate`, for a quaternion of any length, whose own rate counts for nothing."""
+        if not self.joint._ball:
+            return rate
+        return ca.vertcat(rate[:-4, :], column(rotations.angular_velocity(*(symbols(y[-4:], (4,)) for y in (x, rate)))))
+
+    def increment(self, x: SX, step: SX) -> SX:
+        """What to add to x to move it by about `step`. A quaternion turns by the Cayley transform of that."""
+        if not self.joint._ball:
+            return step
+        square = ca.sumsqr(step[-3:])
+        turn_less_one = ca.vertcat(-square / 8, step[-3:] / 2) * (1 / (1 + square / 16))
+        return ca.vertcat(step[:-3, :], spatial.product(turn_less_one, x[-4:]))
+
+    def twist(self, x: SX, rate: SX, constant: SX) -> SX:
+        """The relative velocity in the outer frame's axes, from x and dx/dt. A quaternion may have any length."""
+        y, u = ca.SX.sym("x", x.numel()), ca.SX.sym("u", self.joint._size)
+        # Algebra does not show that these joints' S is constant.
+        place = ca.SX.zeros(y.shape) if isinstance(self.joint, Revolute | Prismatic | Cylindrical | Screw) else x
+        S = ca.sparsify(ca.substitute(self.motion(y, u, constant)[0], y, self.normalised(place)))
+        return S @ self.velocities(x, rate)
 
     def motion(self, x: SX, u: SX, constant: SX) -> tuple[SX, SX]:
         """In the outer frame's axes: the matrix S of the relative velocity S u, and (dS/dt) u."""

@@ -1,0 +1,1 @@
+"""Methods on the joint coordinates of a mechanism."""

@@ -1,0 +1,65 @@
+"""`InJointSpace`: a variational or an explicit method on a mechanism's joint coordinates."""
+
+from __future__ import annotations
+
+from ... import _checks
+from ..._errors import ModelError
+from ..._model.model import Model
+from ..._multibody.jointspace.armature import spanning_tree
+from ..method import Method
+from ..runge_kutta.explicit import CLASSICAL, Classical
+from ..runge_kutta.joint_space import JointRungeKutta
+from ..runge_kutta.method import RungeKutta, tableau_of
+from ..scheme import Scheme
+from ..variational.euler_lagrange import Variational
+from ..variational.named import NAMED
+from .variational import JointVariational
+
+
+class InJointSpace(Method):
+    """The method `base` on a mechanism's joint coordinates, where the joints of a spanning tree hold exactly.
+
+    A variational base is "del", "rattle", a Galerkin method or your own `Variational`. It keeps its order and what it
+    preserves, and closes loops to round-off. Its rule gets the joints' coordinates as one flat q, with a quaternion
+    for each ball or free joint.
+
+    An explicit base is "euler", "semi-implicit-euler", "rk4" or an explicit `RungeKutta`. Loops and constraints then
+    drift, unless `baumgarte` gives a time T with which each obeys g'' + 2 g'/T + g/T² = 0 (Featherstone 2008, section
+    8.3). A velocity constraint's slip then decays at the rate 2/T.
+    """
+
+    _exempt = frozenset({"turns"})
+
+    def __init__(self, base: str | Method, *, baumgarte: float | None = None, name: str | None = None) -> None:
+        base = NAMED.get(base, base) if isinstance(base, str) else base
+        label = base.name if isinstance(base, Method) else base
+        name = name or f"joint-{label}{'-baumgarte' if baumgarte else ''}"
+        self._variational = base if isinstance(base, Variational) else None
+        if self._variational:
+            if baumgarte is not None:
+                raise ModelError(f"{label!r} closes loops to round-off in joint space, so it takes no `baumgarte`.")
+            self._user_defined, self._reads = self._variational._user_defined, self._variational._reads
+            super().__init__(name, self._variational.order, self._variational.preserves | {"constraints"})
+            return
+        if isinstance(base, RungeKutta) and (tableau := tableau_of(base)).explicit:
+            self._tableau, self._new_velocity, self._coefficients = tableau, False, tableau.coefficients
+        elif isinstance(base, str | Classical) and label in CLASSICAL:
+            self._tableau, self._new_velocity, self._coefficients = *CLASSICAL[label], []
+        else:
+            raise ModelError(
+                f"In joint space the base is one of {', '.join(CLASSICAL)}, an explicit RungeKutta, or a variational "
+                f"method such as del or galerkin4, not {base!r:.60}. To compose or adapt, wrap InJointSpace in that."
+            )
+        self._baumgarte = None if baumgarte is None else _checks.positive("baumgarte", baumgarte)
+        self._nonholonomic = True
+        super().__init__(name, self._tableau.order, ())
+
+    def _build(self, model: Model) -> Scheme:
+        if not model.mechanism:
+            raise ModelError(f"{self.name!r} needs a dm.Mechanism. A System's coordinates are its own already.")
+        if self._variational:
+            shape = (spanning_tree(model)[0].configuration_size,)
+            return JointVariational(model, self._variational._trace(model, shape))
+        scheme = JointRungeKutta(model, self._tableau, self._baumgarte, new_velocity=self._new_velocity)
+        scheme.settings = [*scheme.settings, *self._coefficients]
+        return scheme
