@@ -12,7 +12,7 @@ from numpy.polynomial import legendre
 
 from .._checks import Array
 from .._compile.ir.memory import View
-from .._compile.ir.program import Clear, Copy, Program
+from .._compile.ir.program import Clear, Copy, If, Program
 from .._compile.tracing.graph import round_off
 from .._compile.tracing.symbol import SX, Operand
 from .._compile.tracing.trace import capital
@@ -96,8 +96,8 @@ def noise(term: BoundTerm, speed: SX) -> SX:
 class Collocation(Carried):
     """Unknowns Kᵢ = h f(Qᵢ, Vᵢ, Zᵢ, tᵢ) for Newton's method, with Zᵢ = z₀ + Σ aᵢⱼKⱼ and z₁ = z₀ + Σ bⱼKⱼ.
 
-    A scheme calls `add_rate` for each of the `rates`, and writes its forces with `at`. It executes `begin` before its
-    solve, and `commit` after.
+    A scheme calls `add_rate` for each of the `rates`, and writes its forces with `at`. It executes `begin` and then
+    `recover` before its solve, and `commit` after.
     """
 
     def __init__(self, scheme: Scheme, tableau: Tableau) -> None:
@@ -106,11 +106,17 @@ class Collocation(Carried):
         self._K, self._size = (memory.field(len(self.z), tableau.stages) for _ in range(2))
         #: hλ at the start of the step.
         self._stiffness = memory.like(self.z)
+        #: z₀ less the carried z.
+        self._offset = memory.like(self.z)
         self.unknowns = SecondaryUnknowns(self._K, size=self._size)
         self.elements: list[Element] = []
         self.begin: list[Program] = [Clear(self._K)]
-        increment = ca.dot(ca.DM(tableau.b_p), self._K.x)
+        increment = ca.dot(ca.DM(tableau.b_p), self._K.x) + self._offset.x
         self.commit: list[Program] = [memory.assign(scheme.accumulate(self.z, increment)), Copy(self.point, self.z)]
+
+    def recover(self, observe: Program) -> Program:
+        """Find z₀ where it is not the carried z. `observe` is the scheme's, with that of these states."""
+        return []
 
     def _increments(self, K: SX, stiffness: SX) -> SX:
         """Zᵢ - z₀, with a row for each stage and a column for each entry of z."""
@@ -122,7 +128,7 @@ class Collocation(Carried):
             return f
         rows = term.z.rows
         increments = self._increments(self.slots(term).x.reshape((len(self.c), -1)), self._stiffness[rows].x.T)
-        return ca.substitute(f, term.z.x, self.z[rows].x + increments.T @ ca.vertcat(*weights))
+        return ca.substitute(f, term.z.x, self.z[rows].x + (self._offset[rows].x + increments.T @ ca.vertcat(*weights)))
 
     def at_fraction(self, term: BoundTerm, f: SX, c: Operand) -> SX:
         """The same on the polynomial through the stages, at the fraction c of the step."""
@@ -166,7 +172,8 @@ class GaussCollocation(Collocation):
 
     It would let a stiff state oscillate about its slow value. So where hλ exceeds s(s + 1), the tableau moves by the
     share α = 1 - s(s + 1)/hλ towards that of the discontinuous Galerkin method, which is L-stable. That keeps the order
-    at the stages, where forces read z, but not in z₁. The output mends that, and never feeds back.
+    at the stages, where forces read z, but not in z₁. The output mends that. It feeds back only into a step that
+    is too short to damp the error, such as a side step.
     """
 
     def __init__(self, scheme: Scheme, stages: int) -> None:
@@ -190,9 +197,9 @@ class GaussCollocation(Collocation):
         at_stages, at_end = ca.vertsplit(weights, [0, s, s + 1])
         g = self._increments(K, x) + K / x - ca.dot(ca.DM(self._tableau.b), K)
         # Then P - z₁ = known + delay Ṗ, which one step of Newton's method solves.
-        lag = scheme.carry("auxiliary_lag", memory.field(len(self.z), 2), EVEN)
+        self._lag = lag = scheme.carry("auxiliary_lag", memory.field(len(self.z), 2), EVEN)
         shares = ca.vertcat(-ca.dot(at_stages, g), scheme.h.x * (1 - at_end / x)) / at_end
-        self.commit += assign({lag: ca.if_else(self._damping(x) > 0, shares, 0)})
+        self.commit += assign({lag: ca.if_else(x > s * (s + 1), shares, 0)})
         (known, delay), f, decay = ca.vertsplit(lag.x), memory.like(self.z), memory.like(self.z)
         decays = {rate.term: rate.decay for rate in self.rates}
         shift = (known + delay * f.x) / (1 + delay * decay.x)
@@ -202,31 +209,42 @@ class GaussCollocation(Collocation):
             assign({self.point: self.z.x + ca.if_else(usable, shift, 0)}),
         ]
 
+    def recover(self, observe: Program) -> Program:
+        assign, any_due = self._scheme.memory.assign, self._scheme.memory.field()
+        due = (self._lag.x[1] != 0) * (self._damping(self._stiffness.x) == 0)
+        correct = assign({self._offset: ca.if_else(due, self.point.x - self.z.x, 0)})
+        return [Clear(self._offset), Clear(any_due), assign(add={any_due: due}), If(any_due, [observe, correct])]
+
     def _damping(self, stiffness: SX) -> SX:
-        limit = len(self.c) * (len(self.c) + 1)
-        return 1 - limit / ca.fmax(stiffness, limit)
+        """In a step backwards, the tableaux change places between their poles, so that neither pole is met."""
+        s = len(self.c)
+        return ca.if_else(stiffness < -1.4 * s, 1, 1 - s * (s + 1) / ca.fmax(stiffness, s * (s + 1)))
 
     def _increments(self, K: SX, stiffness: SX) -> SX:
         return super()._increments(K, stiffness) + self._jump @ K @ ca.diag(self._damping(stiffness))
 
     def _watch_growth(self) -> None:
-        """The method's amplification factor has a pole where -hλ is about 2s."""
-        layout, peak = self._scheme.layout, self._scheme.memory.like(self.z)
-        self.commit += layout.memory.assign({peak: ca.fmax(peak.x, -self._stiffness.x)})
+        """A very short step is taken as one too far and one back. Those back do no harm, and cover little time."""
+        layout, h = self._scheme.layout, self._scheme.h.x
+        peaks, spans = layout.memory.field(len(self.z), 2), layout.memory.field(1, 2)
+        direction = ca.vertcat(h > 0, h < 0)
+        self.commit += layout.memory.assign({peaks: ca.fmax(peaks.x, -self._stiffness.x * direction)})
+        self.commit += layout.memory.assign(add={spans: ca.fabs(h) * direction})
         states, limit = layout.model.auxiliary, len(self.c)
 
         def describe(w: Array) -> str | None:
-            worst = int(peak.of(w).argmax())
-            if not peak.of(w)[worst] > limit:
+            peak = (peaks.of(w).reshape(-1, 2) * (spans.of(w) > spans.of(w).sum() / 100)).max(axis=1)
+            worst = int(peak.argmax())
+            if not peak[worst] > limit:
                 return None
             return (
-                f"{capital(states.name(worst))} grows by a factor of e^{peak.of(w)[worst]:.3g} within one step, which "
+                f"{capital(states.name(worst))} grows by a factor of e^{peak[worst]:.3g} within one step, which "
                 "the method cannot follow. A state that decays does so in a step backwards, as compositions take. "
                 "Reduce h, or for a stiff state use 'del', a Galerkin method or 'radau5'."
             )
 
         layout.monitors["auxiliary"] = describe
-        layout.monitored.append(peak)
+        layout.monitored += [peaks, spans]
 
     def _watch_coupling(self) -> None:
         """Each entry is damped by its own λ, which is right only if the fast modes are single entries."""
@@ -245,7 +263,7 @@ class GaussCollocation(Collocation):
             assert term.z is not None and scheme.after_step is not None
             rows, x, rate = term.z.rows, self._stiffness[own].x, slope[own].x
             drive, size = h * scheme.after_step(term, J), ca.fabs(rate)
-            driven = self._damping(x) * ca.fabs(drive @ (self._damping(self._stiffness[rows].x) * slope[rows].x)) / x
+            driven = self._damping(x) * ca.fabs(drive @ (self._damping(self._stiffness[rows].x) * slope[rows].x) / x)
             rings = (rate * last[own].x < 0) * (ca.fabs(drive @ slope[rows].x) > s * (s + 1) * size)
             shares = size, ca.if_else(self._damping(x) > 0, driven, 0), rings * (self._damping(x) == 0) * size
             self.commit += memory.assign(add={field[own]: y for field, y in zip(sums, shares, strict=True)})

@@ -218,6 +218,7 @@ class Implicit(Scheme, ABC):
         """
         memory, x, h = self.memory, self.unknowns, self.h
         unknowns = self.metric.unknowns(x) if regularise else replace(self.metric.unknowns(x), regularisation=None)
+        self.locate: Program = [Copy(self.dynamics.q, self.q), Copy(self.dynamics.t, self.t)]
         reference, predictor = memory.field(1, 2), self._predictor
         states = self.states
         others = [*self._multipliers, states.unknowns] if states else self._multipliers
@@ -236,7 +237,8 @@ class Implicit(Scheme, ABC):
         # A mechanism's attitudes are of unit size wherever it is, so its distance must not loosen their tolerance.
         size = ca.fmin(ca.fabs(self.q.x), _FAR) if self.layout.model.weights else self.q.x
         self.solve: Program = [
-            [self.metric.update, states.begin if states else []],
+            self.metric.update,
+            [states.begin, states.recover(self.observer(self.last_increment() / h.x))] if states else [],
             Clear(reference),
             memory.assign({x: predictor.guess()}, add={reference: squared_norms(weight, size)}),
             guess,
@@ -274,7 +276,6 @@ class Implicit(Scheme, ABC):
         if rows := self._independent:
             self.chooses, self.step = rows.redundant, [rows.review, self.step]
             self.initialise = [self.initialise, rows.begin]
-        self.locate: Program = [Copy(self.dynamics.q, self.q), Copy(self.dynamics.t, self.t)]
         self.observe = self.observer(self.last_increment() / h.x)
 
     def safeguarded(self, solve: Root) -> Root:

@@ -95,6 +95,21 @@ def test_a_handler_reads_and_resets_one(method):
     assert run.q[-1, 0] == pytest.approx(np.cos(2.2) + 0.5 * np.sin(2.2 - times).sum(), abs=1e-6)
 
 
+@pytest.mark.parametrize(("method", "error"), [("del", 2e-3), ("galerkin4", 2e-6), ("gauss4", 2e-6)])
+@pytest.mark.parametrize("inductance", [2e-3, 5e-5])
+def test_a_stiff_one_is_as_accurate_just_after_a_step_as_at_its_end(method, error, inductance):
+    """The first is reached by a step back, for which hλ is -2 with the smaller inductance."""
+    times = [1.1 + 1e-7, 1.2 + 1e-4, 1.3 + 1e-3]
+    run = dm.integrate(motor(inductance, 0.55), method, h=0.05, save_at=times)
+    assert run.auxiliary["current"] == pytest.approx([motor_exactly(t, inductance, 0.55)[4] for t in times], abs=error)
+
+
+def test_an_event_just_after_a_step_does_not_warn_of_a_stiff_one():
+    nothing = dm.Event(every=0.5 + 1e-8, handler=lambda q, v: (q, v))
+    run, plain = (dm.integrate(motor(1e-6).replace(events=x), "galerkin4", h=0.05) for x in ([nothing], []))
+    assert state(run) == pytest.approx(state(plain), abs=1e-8)
+
+
 def test_a_handler_that_leaves_them_alone_does_not_reset_them():
     run = dm.integrate(motor().replace(events=[dm.Event(every=0.37, handler=lambda q, v: (q, v))]), "galerkin6", h=0.05)
     assert state(run) == pytest.approx(motor_exactly(2.0), abs=1e-8)

@@ -69,7 +69,7 @@ class ImplicitOnAccelerations(VelocityScheme):
         others = [*self._multipliers, states.unknowns] if states else self._multipliers
         newton = Newton(memory, unknowns, others, self._elements, reference)
         solve: Program = [
-            [Clear(reference), states.begin if states else []],
+            [Clear(reference), [states.begin, states.recover(states.observe)] if states else []],
             # The tolerance follows hv, since an error in h²k as large as q's rounding would be a large one in v.
             assign({x: predictor.guess()}, add={reference: squared_norms(weight, h * v.x)}),
             [assign({y: ca.if_else(warm, old.x, 0)}) for y, old in previous.items()],
