@@ -24,6 +24,7 @@ _HOMES = {
     "convergence": "._studies.convergence",
     "ensemble": "._run.ensemble.interface",
     "equilibrium": "._statics.equilibria",
+    "flow": "._derivatives.flow",
     "forces": ".forces",
     "integrate": "._run.driver",
     "joints": ".joints",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from . import results as results
     from . import shapes as shapes
     from ._control.workspace import WorkspaceController as WorkspaceController
+    from ._derivatives.flow import flow as flow
     from ._errors import ModelError as ModelError
     from ._errors import ModelWarning as ModelWarning
     from ._errors import StepError as StepError

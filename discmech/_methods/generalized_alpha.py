@@ -206,6 +206,6 @@ class GeneralizedAlphaScheme(Implicit):
             ]
 
         return [
-            [Clear(jumped), assign(add={jumped: (states.x != seen.x) * (self._last_h.x != 0)})],
-            If(jumped, [Copy(present, states), add(-1, seen), add(1, present)]),
+            [Clear(jumped), assign(add={jumped: states.x != seen.x})],
+            If(self._last_h, If(jumped, [Copy(present, states), add(-1, seen), add(1, present)], shortcut=True)),
         ]

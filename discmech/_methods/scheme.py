@@ -58,7 +58,7 @@ class Scheme:
     #: Whether `validate` and `start` also take many members of an ensemble at once. The workspace, q, v and the
     #: system's `shared` then have a last axis for them.
     starts_many = False
-    #: Whether `Tangent` gives the derivative of its programs.
+    #: Whether the derivative of its programs is that of its step.
     differentiable = True
     #: Numbers that tell this method from another of the same name.
     settings: Sequence[float] = ()

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._checks import Array
 from .._compile.tracing.graph import evaluate, read_by
+from .._compile.tracing.symbol import SX
 from .._compile.tracing.trace import capital
 from .._errors import ModelError
 from .._model.originals import Coefficients
@@ -44,6 +45,18 @@ class Masses:
         owners = [name for name, x in parameters.items() for _ in range(x.size)]
         self.names.update(owners[k] for k in read_by(value, shared))
         return ca.Function("mass", [shared], [ca.densify(value)]), shape
+
+    def formulas(self, shared: SX) -> dict[int, tuple[SX | None, SX | None]]:
+        """By the number of each body that has a function: its mass and its inertia matrix, where they have one."""
+        found = {}
+        for body, functions in enumerate(self._functions):
+            mass, inertia = (functions[key][0](shared) if key in functions else None for key in ("mass", "inertia"))
+            if inertia is not None:
+                matrix = inertia.reshape((3, 3)) if inertia.numel() == 9 else ca.diag(inertia * ca.SX.ones(3))
+                inertia = (matrix + matrix.T) / 2
+            if functions:
+                found[body] = mass, inertia
+        return found
 
     def of(self, bodies: Sequence[Body], parameters: Mapping[str, Array]) -> list[Body]:
         """The bodies, with the numbers that their functions give for those values."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import casadi as ca
 
@@ -53,4 +54,4 @@ def second_attempt(
         While(going, iteration),
         [newton.solve, assign(add={newton.iterations: spent.x + count.x})],
     ]
-    return If(newton.failed, attempt)
+    return replace(newton.solve, body=If(newton.failed, attempt))  # so its derivative replaces the first solve's

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import discmech as dm
-from discmech._compile.backend.executable import Executable
-from discmech._compile.passes.tangent import Tangent
 from discmech._problem.system import bound
 from discmech._run.starting import begin
 from discmech.methods import Composition
 
 from support.examples import assert_close
+from support.tangents import tangent
 
 MASSES = np.array([1.3, 0.4])
 
@@ -29,12 +28,10 @@ def started(problem, method, h):
 
 def test_a_start_can_be_differentiated_by_a_mass():
     motion = started(quartic(), "del", 0.01)
-    scheme, size, w = motion.scheme, len(motion.w), Tangent.workspace(motion.w)
+    scheme, w = motion.scheme, motion.w
     scheme.dynamics.q.fill(w, quartic().q0)
     scheme.dynamics.v.fill(w, quartic().v0)
-    scheme.layout.shared.of(w[size:])[:] = 1
-    Executable(Tangent(size)(scheme.initialise))(w)
-    assert_close(scheme.p.of(w[size:]), MASSES * quartic().v0, 1e-15)
+    assert_close(tangent(scheme.initialise, w, {scheme.layout.shared: 1}, [scheme.p])[1], MASSES * quartic().v0, 1e-15)
 
 
 def test_the_first_momentum_has_the_bits_of_the_systems_own():

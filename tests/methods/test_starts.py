@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 import discmech as dm
-from discmech._compile.backend.executable import Executable
-from discmech._compile.passes.tangent import Tangent
 from discmech._problem.problem import initial_state
 from discmech._run.starting import begin
 from discmech.methods import Composition
 
 from support.examples import assert_close
+from support.tangents import tangent
 
 METHODS = ["rattle", Composition("del", order=4), Composition("rattle", weights=[0.3, 0.7])]
 
@@ -29,16 +28,15 @@ def state(scheme, w):
 @pytest.mark.parametrize("method", METHODS, ids=str)
 def test_the_program_gives_the_start_and_its_derivative_by_the_velocity(method):
     motion, q, v = started(method)
-    scheme, size, w = motion.scheme, len(motion.w), Tangent.workspace(motion.w)
+    scheme, w = motion.scheme, motion.w.copy()
     scheme.dynamics.q.fill(w, q)
     scheme.dynamics.v.fill(w, v)
-    scheme.dynamics.v.fill(w[size:], v)
-    Executable(Tangent(size)(scheme.initialise), unoptimised=True)(w)
+    values, changes = tangent(scheme.initialise, w, {scheme.dynamics.v: v}, scheme.carried.values())
 
     def start(v):
         scheme.start(motion.w, motion.system, q, v)
         return state(scheme, motion.w)
 
-    assert_close(state(scheme, w), start(v), 1e-14)
-    assert_close(state(scheme, w[size:]), start(2 * v) - start(v), 1e-13)  # a start is affine in v
-    assert np.abs(state(scheme, w[size:])).max() > 0.1
+    assert_close(values, start(v), 1e-14)
+    assert_close(changes, start(2 * v) - start(v), 1e-13)  # a start is affine in v
+    assert np.abs(changes).max() > 0.1

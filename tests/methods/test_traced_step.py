@@ -10,15 +10,14 @@ import numpy as np
 import pytest
 
 import discmech as dm
-from discmech._compile.backend.executable import Executable
 from discmech._compile.ir.program import instructions, kernels_of
-from discmech._compile.passes.tangent import Tangent
 from discmech._run.ensemble.batch import _Group
 from discmech._run.starting import begin
 from discmech._studies.audit.examination import examine
 from discmech.methods import Composition, Stepper, fixed_point
 
 from support.examples import assert_close, assert_same_run, double_pendulum, kepler, outcome
+from support.tangents import tangent
 
 MASS = np.array([[1.3, 0.4], [0.4, 0.7]])
 
@@ -154,11 +153,10 @@ def test_an_iteration_that_does_not_converge_fails_the_step(update, message, is_
 def test_the_tangent_of_an_iteration_is_exact_where_its_guess_is_already_right():
     h, problem = 0.5, dm.Problem(dm.System(1, lambda q, v: v @ v / 2 + np.cos(q[0])), q0=[0], t_end=1)
     motion = begin(problem, MIDPOINT, h, 1.0, None, states=True)[0]
-    scheme, size, w = motion.scheme, len(motion.w), Tangent.workspace(motion.w)
-    scheme.q.of(w[size:])[:] = 1
-    Executable(Tangent(size)(scheme.step))(w)
+    scheme = motion.scheme
+    changes = tangent(scheme.step, motion.w, {scheme.q: 1}, [scheme.q, scheme.p])[1]
     angle = 2 * np.arctan(h / 2)
-    assert_close([scheme.q.of(w[size:])[0], scheme.p.of(w[size:])[0]], [np.cos(angle), -np.sin(angle)], 1e-15)
+    assert_close(changes, [np.cos(angle), -np.sin(angle)], 1e-15)
 
 
 def test_the_audit_has_exact_tangents():
@@ -209,10 +207,9 @@ def test_a_controller_and_an_event_act_as_on_the_untraced_step():
 def test_the_start_can_be_differentiated():
     system = dm.System(2, lambda q, v, m: m * v @ MASS @ v / 2, parameters={"m": 2.0})
     motion = begin(dm.Problem(system, q0=[0, 0], t_end=1), Stepper(euler), 0.1, 1.0, None, states=True)[0]
-    scheme, size, w = motion.scheme, len(motion.w), Tangent.workspace(motion.w)
-    scheme.dynamics.v.of(w)[:], scheme.layout.shared.of(w[size:])[:] = [1, -2], 1
-    Executable(Tangent(size)(scheme.initialise))(w)
-    assert_close(scheme.p.of(w[size:]), MASS @ [1, -2], 1e-15)
+    scheme, w = motion.scheme, motion.w
+    scheme.dynamics.v.of(w)[:] = 1, -2
+    assert_close(tangent(scheme.initialise, w, {scheme.layout.shared: 1}, [scheme.p])[1], MASS @ [1, -2], 1e-15)
 
 
 def test_the_code_does_not_grow_with_the_model():

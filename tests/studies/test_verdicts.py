@@ -10,10 +10,6 @@ import pytest
 
 import discmech as dm
 from discmech import testing
-from discmech._compile.backend.executable import Executable
-from discmech._compile.ir.memory import Memory
-from discmech._compile.ir.program import Batch, If
-from discmech._compile.passes.tangent import NoDerivative, Tangent
 from discmech._studies.audit.examination import examine
 from discmech._studies.remarks import warned
 from discmech.methods import Composition, Stepper, Variational
@@ -163,20 +159,6 @@ def test_what_the_system_itself_does_is_not_blamed_on_the_method():
         lambda q, v: v @ v - (q @ q) ** 2 - 3e-10 * q[0], [1, 0], [0, 1], symmetries={"L": lambda q: [-q[1], q[0]]}
     )
     assert verdicts(faint, "del", 0.01, ["momentum"])["momentum"] is not False
-
-
-def test_a_tangent_follows_a_sweep_and_stops_at_what_it_cannot_see_into():
-    memory = Memory()
-    x, flag = memory.field(4), memory.field()
-    sweep = memory.assign({x[[1, 2, 3]]: x[[0, 1, 2]].x ** 2})
-    w = memory.workspace()
-    execute, w = Executable(Tangent(len(w))([sweep, If(flag, Batch())])), Tangent.workspace(w)
-    w[[0, memory.size]] = 1.5, 1
-    execute(w)
-    assert_close([w[3], w[memory.size + 3]], [1.5**8, 8 * 1.5**7], 1e-13)
-    flag.of(w)[:] = 1
-    with pytest.raises(NoDerivative):
-        execute(w)
 
 
 def test_redundant_constraints_under_an_explicit_method_take_differences():

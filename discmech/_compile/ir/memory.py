@@ -144,6 +144,10 @@ class Memory:
         self._constants.append((field, values))
         return field
 
+    def holding(self, values: Array) -> list[View]:
+        """The constants that were made from that very array, or from a part of it."""
+        return [field for field, first in self._constants if np.may_share_memory(first, values)]
+
     def workspace(self, members: tuple[int, ...] = ()) -> Array:
         """A new workspace, or with `members` = (n,), an array whose n columns are."""
         count, slots, numbers = self._packed  # before the size, since another thread may be adding fields

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -52,8 +52,11 @@ class Copy:
 
 @dataclass(frozen=True)
 class If:
+    """A `shortcut` skips its body only where that would change nothing. Its derivative is needed even so."""
+
     flag: View
     body: Program
+    shortcut: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ class Stop:
 class Root:
     """`body` sets the `unknowns` so that `residual` leaves zeros in the `residuals`, which match them in order.
 
-    The rest is for differentiating it: `factor` then `substitute` apply the inverse Jacobian to the residuals.
+    The rest is for differentiating it: `factor` then `substitute` apply the inverse Jacobian to the residuals. Unless
+    that is `exact`, it need only be near enough for iterative refinement to converge.
     """
 
     body: Program
@@ -83,17 +87,7 @@ class Root:
     residual: Program
     factor: Program
     substitute: Program
-
-
-class FixedPoint(NamedTuple):
-    """A sequence that iterates x ← φ(x). The body of `loop` is two programs: φ, and the one that judges and takes it.
-
-    That one and `begin` are calls which read no constants, so they can serve the derivative of x as well.
-    """
-
-    begin: Program
-    loop: While
-    check: Stop
+    exact: bool = False
 
 
 Instruction: TypeAlias = Call | Batch | Routine | Clear | Copy | If | While | Stop | Root

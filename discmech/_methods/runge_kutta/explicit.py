@@ -61,6 +61,7 @@ class VelocityScheme(Scheme):
         super().__init__(model)
         self.q, self.v = self.carry_sum("q", EVEN), self.carry_sum("v", ODD)
         dynamics = self.dynamics
+        self.initialise = [Copy(self.q, dynamics.q), Copy(self.v, dynamics.fibre)]
         self.observe = [
             Copy(dynamics.q, self.q),
             Copy(dynamics.fibre, self.v),

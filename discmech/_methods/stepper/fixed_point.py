@@ -11,7 +11,7 @@ import numpy as np
 from ... import _checks
 from ..._checks import EPSILON, Array
 from ..._compile.ir.failures import Failure, NotConverged, NotFinite
-from ..._compile.ir.program import FixedPoint, Stop, While
+from ..._compile.ir.program import Root, Stop, While
 from ..._compile.tracing.symbol import Symbol, column, plain, symbols
 from ..._errors import ModelError
 from .recording import Recording, current, shaped
@@ -108,5 +108,7 @@ def _recorded(recording: Recording, update: Callable[[Any], Any], given: Any) ->
         assign({going: 1, quiet: 1} | dict.fromkeys([size, count, *totals], 0)),
     ]
     check = Stop(failed, lambda w: _failure(last.of(w)[0]))
-    recording.program.append(FixedPoint(begin, While(going, [body, advance]), check))
+    miss = memory.like(x)
+    root = Root([begin, While(going, [body, advance])], [x], [miss], [body, assign({miss: x.x - new.x})], (), ())
+    recording.program.append([root, check])
     return symbols(recording.schedule.read(x), shape)

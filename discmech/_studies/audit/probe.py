@@ -8,9 +8,10 @@ from contextlib import suppress
 import numpy as np
 
 from ..._checks import EPSILON, Array
-from ..._compile.backend.executable import Executable
 from ..._compile.ir.failures import Failure
-from ..._compile.passes.tangent import NoDerivative, Tangent
+from ..._compile.ir.memory import slots_of
+from ..._compile.passes.differentiation.nodes import NoDerivative
+from ..._derivatives.sequences import Differentiated
 from ..._dynamics.equations import dynamics_of
 from ..._errors import ModelError
 from ..._methods.method import Method
@@ -125,19 +126,19 @@ class Probe:
     def _differentiated(self, centre: Problem, neighbours: list[tuple[Problem, float]], sizes: list[float]) -> Array:
         h = sizes[-1]
         motion = self._begin(centre, h)
-        scheme, size, w = motion.scheme, len(motion.w), Tangent.workspace(motion.w)
-        step, observe = scheme.cache.memo((Tangent, size), lambda: _with_derivatives(motion))
-        for start, weight in neighbours:
-            for name, values in self._begin(start, h).snapshot().carried.items():
-                scheme.carried[name].of(w[size:])[:] += weight * (values - scheme.carried[name].of(w))
-        rows = []
-        for length in sizes:
-            scheme.resize(w, length)
-            step(w)
-            scheme.t.of(w)[:] += length
-            observe(w)
-            rows.append(w[size + motion.outputs.columns])
-        return np.array(rows)
+        scheme, w = motion.scheme, motion.w
+        state = slots_of(scheme.carried.values())
+        seed = sum(weight * (self._begin(start, h).w[state] - w[state]) for start, weight in neighbours)
+        programs, clocks = (
+            [[scheme.resizing, scheme.step], motion.outputs.program],
+            [scheme.t.start, scheme.next_h.start],
+        )
+        differentiated = scheme.cache.memo(
+            (Differentiated, len(w)), lambda: Differentiated(programs, w, state, motion.outputs.columns, clocks)
+        )
+        times = centre.t0 + np.cumsum([0.0, *sizes])
+        numbers = np.column_stack([times.repeat(2)[1:-1], np.repeat(sizes, 2)])
+        return differentiated.tangents(w, np.asarray(seed), [0, 1] * len(sizes), numbers)[1][1::2]
 
     def aside(self, h: float) -> Problem:
         """A state in general position, where no coordinate is much further from this one's than a step goes."""
@@ -155,9 +156,3 @@ class Probe:
             q = initial.project_position(system, q, t)
             v = initial.project_momentum(system, q, v, t, system.at(q.ravel(), v.ravel(), t).p, exact=False)
         return started_at(problem, q, v, t)
-
-
-def _with_derivatives(motion: Motion) -> tuple[Executable, Executable]:
-    tangent = Tangent(len(motion.w))
-    step, observe = (Executable(tangent(x), unoptimised=True) for x in (motion.scheme.step, motion.outputs.program))
-    return step, observe
