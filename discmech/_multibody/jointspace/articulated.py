@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._compile.ir.memory import Call, View
 from ..._compile.ir.program import Clear, Program
+from ..._compile.tracing.graph import rounded
 from ..._compile.tracing.symbol import SX
 from ..._solve.condensed import in_turn
 from . import spatial
@@ -39,7 +40,7 @@ class ArticulatedInertia:
             (origin, R, _), S = lagrangian.placed(at), _axes(at)
             P = spatial.rigid(lagrangian.inertias[at.links].x) + spatial.from_triangle(gathered[at.links].x, 6)
             U, D = P @ S, S.T @ (P @ S) + ca.diag(self.diagonal[at.freedoms].x)
-            inverse = ca.ldl_solve(ca.SX.eye(S.size2()), *ca.ldl(ca.densify(D), False))
+            inverse = rounded(ca.ldl_solve(ca.SX.eye(S.size2()), *ca.ldl(ca.densify(D), False)))  # to divide once
             passed = P - U @ inverse @ U.T
             for X in (ca.diagcat(R.T, R.T), spatial.shift(origin)):
                 passed = X.T @ (spatial.from_triangle(spatial.triangle(passed), 6) @ X)
