@@ -13,7 +13,7 @@ from ..runge_kutta.method import RungeKutta, tableau_of
 from ..scheme import Scheme
 from ..variational.euler_lagrange import Variational
 from ..variational.named import NAMED
-from .variational import JointVariational
+from .variational import JointVariational, NotTermwiseError
 
 
 class InJointSpace(Method):
@@ -59,7 +59,10 @@ class InJointSpace(Method):
             raise ModelError(f"{self.name!r} needs a dm.Mechanism. A System's coordinates are its own already.")
         if self._variational:
             shape = (spanning_tree(model)[0].configuration_size,)
-            return JointVariational(model, self._variational._trace(model, shape))
+            try:
+                return JointVariational(model, self._variational._trace(model, shape))
+            except NotTermwiseError:
+                raise ModelError("In joint space a rule must be a weighted sum of calls of L, or of F.") from None
         scheme = JointRungeKutta(model, self._tableau, self._baumgarte, new_velocity=self._new_velocity)
         scheme.settings = [*scheme.settings, *self._coefficients]
         return scheme

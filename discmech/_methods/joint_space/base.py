@@ -1,0 +1,119 @@
+"""What a variational scheme in joint coordinates needs between the tree and the bodies, whatever its step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import casadi as ca
+import numpy as np
+
+from ..._checks import Array
+from ..._compile.ir.memory import View
+from ..._compile.ir.program import Copy, Program
+from ..._dynamics.bound_model import BoundModel
+from ..._dynamics.equations import Dynamics
+from ..._errors import ModelError
+from ..._model.jumps import may_jump
+from ..._model.model import Model, TracedTerm
+from ..._multibody.custom import Custom
+from ..._multibody.jointspace.armature import spanning_tree
+from ..._multibody.jointspace.coordinates import JointCoordinates
+from ..._multibody.jointspace.loads import JointTerm, in_joints
+from ..._multibody.jointspace.recursions import Recursions
+from ..._multibody.jointspace.rows import Bodies
+from ..._multibody.jointspace.scales import scales_of
+from ..._multibody.jointspace.tree import LINK
+from ..._multibody.jointspace.turns import watch_turns
+from ..._multibody.parts import record_of
+from ..roles import EVEN
+from ..scheme import Scheme
+
+
+class InJoints(Scheme):
+    """A subclass carries the tree's configuration, and gives it to `_follow` before it uses the other methods."""
+
+    def __init__(self, model: Model, dynamics: Dynamics | None = None) -> None:
+        super().__init__(model, dynamics)
+        self._tree, self._shift = tree, shift = spanning_tree(model)
+        self._scales = model.memo(scales_of, lambda: scales_of(tree, model))
+        r = Recursions(tree, self.memory, record_of(model).gravity, shift)
+        self._bodies = Bodies(r, self.layout, self.dynamics.q, self.dynamics.v, self.dynamics.t)
+        self._coordinates = JointCoordinates(self._bodies)
+
+    def _follow(self, x: View) -> Program:
+        """Build `locate`, which places the links and the bodies at that configuration, and give it."""
+        r, self._x = self._bodies.recursions, x
+        #: Keeps each body's quaternion on the side where it started. A custom joint's own may change sign, so with
+        #: one of those this is the last step's q. Otherwise it is a sign for each body.
+        self._follows = any(isinstance(joint, Custom) for joint in self._tree.kinds)
+        sides = self.layout.coordinates() if self._follows else self.memory.field(self.layout.model.blocks)
+        self._sides = self.carry("sides", sides, EVEN)
+        self._located: Program = [Copy(r.x, x), Copy(self.dynamics.t, self.t), self._locate()]
+        self.locate = self._located
+        return self._located
+
+    def _locate(self) -> Program:
+        r, q, assign = self._bodies.recursions, self.dynamics.q, self.memory.assign
+        balls = [g for g in self._tree.groups if g.mobilizer.joint._ball]
+        normalise = [assign({(x := r.x[g.configuration]): g.mobilizer.normalised(x.x)}) for g in balls]
+        self._place: Program = [normalise, r.place]
+        if self._follows:
+            return [self._place, r.locate(q, self._sides)]
+        return [self._place, r.locate(q), assign({q: ca.vertcat(q.x[:3], self._sides.x * q.x[3:])})]
+
+    def _read(self) -> Program:
+        """Set the configuration, and the tree's velocities u, from the bodies' state in `dynamics`."""
+        r, q, assign, read = self._bodies.recursions, self.dynamics.q, self.memory.assign, self._coordinates.read
+        sides: Program = Copy(self._sides, q)
+        if not self._follows:
+            found = self.layout.coordinates()
+            sides = [self._place, r.locate(found), assign({self._sides: ca.sign(ca.dot(found.x[3:], q.x[3:]))})]
+        return [
+            [Copy(self.dynamics.t, self.t), read("position", r.a), r.configure(r.a), Copy(self._x, r.x), sides],
+            read("velocity", r.u),
+        ]
+
+    def _update(self, on_bodies: Sequence[TracedTerm], last_velocity: Program) -> Program:
+        """Bring the discrete states up to date and show the monitors the position, if possible without the bodies.
+
+        The step evaluates the terms `on_bodies` through those. `last_velocity` sets the tree's u to the last step's.
+        """
+        tree, layout, r, assign = self._tree, self.layout, self._bodies.recursions, self.memory.assign
+        terms = [*layout.model.updates, *(term.traced for term, _ in layout.peaks if term.traced)]
+        if (
+            self._follows
+            or any(term.taps is not None and term.taps.size for term in on_bodies)
+            or any(may_jump(term) for term in layout.model.lagrangian)
+            or not all(in_joints(term, tree) for term in terms)
+        ):
+            q, watch = self.dynamics.q, watch_turns(self._bodies, self.h)
+            move = [last_velocity, r.move, r.body_velocities(q, self.dynamics.v), watch]
+            return [
+                self._located,
+                Copy(self._sides, q) if self._follows else [],
+                layout.update(q),
+                move if watch else [],
+            ]
+        program = []
+        for original, peak in layout.peaks:
+            assert original.traced
+            joints = JointTerm(original.traced, tree, layout)
+            x = self._x[joints.configuration].x
+            value = joints.term.at(joints.term.value, joints.state(x, 0 * x)[0], None, self.t.x)
+            program += assign({peak: ca.fmax(peak.x, value)})
+        return program
+
+    def _freedom(self, k: int) -> str:
+        tree, link = self._tree, int(self._tree.freedoms[k, LINK])
+        if tree.joint[link] < 0:
+            return f"body {tree.parts.bodies[tree.body[link]].name!r}"
+        return tree.parts.joint_labels()[int(tree.joint[link])]
+
+    def validate(self, system: BoundModel, q: Array, v: Array, t: float) -> None:
+        lacking = (self._shift > 0) & ~self._scales.idle
+        if lacking.any() and np.any(self.dynamics.is_singular(system.shared, q, v, t, constraints=False)):
+            raise ModelError(
+                f"A motion of {self._freedom(int(lacking.argmax()))} has no inertia, as a thin rod's spin on a "
+                "ball joint has none. A variational step in joint coordinates would couple it to the other motions. "
+                "Give the body some inertia, take that freedom out of the joint, or use 'del' or 'galerkin4'."
+            )
