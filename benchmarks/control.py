@@ -1,6 +1,9 @@
-"""The controlled biped against the clock, and what contact and events add to a step."""
+"""The controlled biped against the clock, and what a controller, contact and events add to a step."""
 
-from _peers import step_seconds, verdict
+from functools import partial
+from importlib.metadata import files
+
+from _peers import race, step_seconds, verdict
 
 import discmech as dm
 
@@ -18,7 +21,30 @@ def on_a_floor(links):
     return dm.Mechanism(bodies, joints, forces=contacts, ground=[dm.shapes.Plane()]).problem(t_end=1)
 
 
+def controllers():
+    [path] = [file.locate() for file in files("example-robot-data") if file.name == "ur5_robot.urdf"]
+    robot = dm.load_urdf(path)
+    tree = robot.joint_space()
+
+    def pd(state):
+        return 50 * (0.3 - state.joint_positions) - 2 * state.joint_velocities
+
+    def computed_torque(state):
+        return tree.inverse_dynamics(state.joint_positions, state.joint_velocities, pd(state))
+
+    print("The UR5 under `joint-rk4` for 2,000 steps, sampled at each")
+    run = partial(dm.integrate, method="joint-rk4", h=H, save_every=2000, progress=False)
+    for law in (pd, computed_torque):
+        controllers = {"no controller": None, "in Python": dm.Controller(law, period=H)}
+        controllers["traced"] = dm.Controller(law, period=H, traced=True)
+        runners = {name: partial(run, robot.problem(t_end=2, controller=x)) for name, x in controllers.items()}
+        costs = race(runners, 5)
+        print(f"  {law.__name__}: " + ", ".join(f"{name} {cost * 1e3:.1f} ms" for name, cost in costs.items()))
+        verdict("traced, times as fast as in Python", costs["in Python"] / costs["traced"], at_least=2)
+
+
 def main():
+    controllers()
     for experiment in (1, 2):
         print(f"The biped's experiment {experiment}: 3 s under control at 500 Hz, with every step saved")
         problem = dm.models.biped(experiment)

@@ -2,7 +2,8 @@
 
 from ._dynamics.state import State
 from ._multibody.jointspace.interface import JointSpace
-from ._results.part_motions import BodyMotion, ContactMotion, JointMotion
+from ._multibody.motions import BodyMotion, PointMotion
+from ._results.part_motions import ContactMotion, JointMotion
 from ._results.records import Control, Occurrences
 from ._results.trajectory import Stats, Trajectory
 from ._run.control.sample import JointState, Sample
@@ -32,6 +33,7 @@ __all__ = [
     "Modes",
     "ModifiedEnergy",
     "Occurrences",
+    "PointMotion",
     "Sample",
     "State",
     "Stats",

@@ -109,6 +109,7 @@ def objects():
         "run": run,
         "run.stats": run.stats,
         "run.body()": run.body("foot"),
+        "run.centre_of_mass": run.centre_of_mass,
         "run.joint()": run.joint("hip"),
         "run.contact()": run.contact("sole"),
         "run.control": run.control,

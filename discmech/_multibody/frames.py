@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from .._compile.tracing.agreement import HasSymbols
+from .rotations import cross
 
 #: Gives the time derivative of an array of symbols.
 Rate = Callable[[Any], Any]
@@ -57,6 +58,7 @@ class Kinematics(Protocol):
     """What a kind of joint says of the parent's frame p and the child's frame c."""
 
     _size: int
+    _ball: bool
 
     def _equations(self, p: Frame, c: Frame, constant: Any) -> list[Any]: ...
 
@@ -107,6 +109,23 @@ class JointFrames(HasSymbols):
 
     def _with_child(self, child: Frame) -> JointFrames:
         return type(self)(self._kind, self._parent, child, self._constant, self._discrete_states)
+
+    def _displaced(self, step: Any) -> JointFrames:
+        """To first order, the joint after it has had the velocity `step` for a unit of time."""
+        if not self._kind._ball:
+            return self._holding(_position=self._position + step)
+        axes, child = self._parent.rotation, self._child
+        position = child.position + (axes @ step[:3] if len(step) > 3 else 0)
+        rotation = child.rotation + cross(axes @ step[-3:], child.rotation)
+        return self._with_child(Frame(position, rotation, child._spin, child._rate))
+
+    def _quickened(self, step: Any) -> JointFrames:
+        return self._holding(_velocity=self._velocity + step)
+
+    def _holding(self, **values: Any) -> JointFrames:
+        joint = self._with_child(self._child)
+        vars(joint).update(values)
+        return joint
 
     def _miss(self, target: Any) -> Any:
         return self._kind._miss(self._parent, self._child, self.position, target)

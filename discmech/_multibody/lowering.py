@@ -26,10 +26,11 @@ from .grouping import Traced, grouped
 from .joints import Free, Joint, Revolute
 from .limits import passed_limits
 from .monitors import monitor
+from .motions import frame_notes
 from .omissions import colliding_shapes, inertia_advice, moving_joints
 from .parametrisations import DIRECTORS, QUATERNIONS, Parametrisation, to_directors, to_quaternions
 from .parts import Parts, Use
-from .reactions import reaction_columns, reaction_reports
+from .reactions import constraint_notes, constraint_reports
 from .roles import as_constraint, as_equations, as_force, as_potential
 from .rotations import cross
 from .rotors import rotor_terms
@@ -98,9 +99,7 @@ class Lowering:
         rates = (next(grouped(parts, parametrisation, self._shared, [use]))[0] for use in parts.rates)
         model = with_rates(model, parts.auxiliary, dict(zip(parts.auxiliary.places, rates, strict=True)))
         if parametrisation is QUATERNIONS:
-            reports = self._reports(joints)
-            if on_velocities:  # The saved runs of other mechanisms must keep their arrays, to be continued.
-                reports["constraints", "reaction"] = reaction_reports(parts, [*constraints, *on_velocities])
+            reports = self._reports(joints) | constraint_reports(parts, [*constraints, *on_velocities])
             model = replace(model, reports=reports, work=accounts)
         return with_contacts(model, parts, parametrisation, self._shared)
 
@@ -257,7 +256,8 @@ class Lowering:
         for name, element in zip(parts.element_names, parts.elements, strict=True):
             if isinstance(element, Element) and (notes := element._drawn(*parts.as_assembled(name))):
                 drawn[element.bodies[0]].append(notes)
-        return ({"reactions": reaction_columns(parts)} if parts.velocity_constraints else {}) | {
+        return constraint_notes(parts) | {
+            "frames": frame_notes(parts),
             "bodies": {
                 "names": list(parts.body_names),
                 "masses": parts.masses.tolist(),

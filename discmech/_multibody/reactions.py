@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from .._compile.tracing.symbol import SX, column, symbols
 from .._model.model import Report, TracedTerm
+from .efforts import effort_columns, effort_reports, motor_columns
 from .grouping import blocks_of
 from .parametrisations import QUATERNIONS
 from .parts import Parts
@@ -32,7 +34,7 @@ def _places(parts: Parts) -> Iterator[tuple[tuple[str, bool], list[int], int]]:
             first += 6 * len(blocks)
 
 
-def reaction_reports(parts: Parts, terms: Sequence[TracedTerm]) -> list[Report]:
+def _reaction_reports(parts: Parts, terms: Sequence[TracedTerm]) -> list[Report]:
     firsts, reports = {key: first for key, _, first in _places(parts)}, []
     for term in terms:
         assert term.owners is not None
@@ -41,7 +43,7 @@ def reaction_reports(parts: Parts, terms: Sequence[TracedTerm]) -> list[Report]:
     return reports
 
 
-def reaction_columns(parts: Parts) -> dict[str, dict[str, list[int]]]:
+def _reaction_columns(parts: Parts) -> dict[str, dict[str, list[int]]]:
     """By constraint and by body, where the loads that add up to the reaction start. The default body is the first."""
     columns: dict[str, dict[str, list[int]]] = {}
     for (name, _), blocks, first in _places(parts):
@@ -51,3 +53,14 @@ def reaction_columns(parts: Parts) -> dict[str, dict[str, list[int]]]:
         for k, body in enumerate(blocks):
             own.setdefault(parts.bodies[body].name, []).append(first + 6 * k)
     return columns
+
+
+def constraint_reports(parts: Parts, terms: Sequence[TracedTerm]) -> dict[tuple[str, str], list[Report]]:
+    """The arrays that a run saves of the `terms`, which are those of a mechanism's named constraints."""
+    reports = {"reaction": _reaction_reports(parts, terms), "effort": effort_reports(parts, terms)}
+    return {("constraints", name): listed for name, listed in reports.items() if listed}
+
+
+def constraint_notes(parts: Parts) -> dict[str, Any]:
+    """Where each constraint is in those arrays, as JSON data."""
+    return {"reactions": _reaction_columns(parts), "efforts": effort_columns(parts), "motors": motor_columns(parts)}

@@ -26,6 +26,8 @@ _FIELDS = {
     "quaternion": _vector(Measure("quaternion"), "wxyz"),
     "velocity": _vector(_VELOCITY),
     "angular_velocity": _vector(_SPIN),
+    "acceleration": _vector(Measure("acceleration", "m/s²")),
+    "angular_acceleration": _vector(Measure("angular acceleration", "rad/s²")),
     "reaction": _vector(_FORCE) + _vector(_TORQUE),
     "rigid_contact": _vector(_FORCE) + _vector(_TORQUE),
     "force": _vector(_FORCE),
@@ -46,7 +48,7 @@ _OF_JOINT = {
 _UNITS = {"t": "s", "energy": "J", "work": "J"}
 _STATES = ("q", "v", "p")
 #: The groups whose arrays are named "part.field", and the name for all such parts.
-_PARTS = {"body": "bodies", "joint": "joints", "contact": "contacts"}
+_PARTS = {"body": "bodies", "joint": "joints", "contact": "contacts", "link": "links", "constraint": "constraints"}
 
 
 def _entry(name: str, measure: Measure, index: Index) -> Label:
@@ -64,6 +66,7 @@ class Labels:
         joints = notes.get("joints", {"names": [], "sizes": []})
         listed = zip(joints["names"], joints["sizes"], joints.get("units") or [[]] * len(joints["names"]), strict=True)
         self._units: dict[str, list[str]] = {name: units or [""] * size for name, size, units in listed}
+        self._efforts: Mapping[str, Mapping[str, Any]] = notes.get("efforts", {}) | notes.get("motors", {})
         self._coordinates = [(name, k) for name, units in self._units.items() for k in range(len(units))]
 
     def quantities(self, arrays: Mapping[Key, Array]) -> Quantities:
@@ -75,7 +78,7 @@ class Labels:
                 own[name] = [series]
                 continue
             named[name] = qualified[f"{group}.{name}"] = [series]
-            if group != "block":
+            if group not in ("block", "centre"):
                 groups[f"{_PARTS[group]}.{name.rpartition('.')[2]}" if group in _PARTS else group].append(series)
         first = own | groups
         return Quantities(first | {name: x for name, x in (named | qualified | named).items() if name not in first})
@@ -123,6 +126,10 @@ class Labels:
             return self._of_joint(owner, field, sum(index))
         if group == "contact" and field not in _FIELDS:
             return Label(owner + subscript(index), "", Measure(field, "m" * (field == "gap")))
+        if group == "constraint":
+            return self._of_joint(next(iter(self._efforts[owner])), "efforts", sum(index))._replace(owner=owner)
+        if group == "centre":
+            return Label("centre of mass", *_FIELDS[field][index[-1]])
         if group in _PARTS:
             return Label(owner + subscript(index[:-1]), *_FIELDS[field][index[-1]])
         if group in ("momentum", "reaction"):

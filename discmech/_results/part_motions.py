@@ -11,19 +11,10 @@ from numpy.typing import NDArray
 
 from .._checks import Array
 from .._errors import ModelError, unknown
-from .._multibody import rotations
 from .._multibody.contact.compliant.touch import APART, REPORTED, STICKING, STUCK
-from .records import Key
-
-
-@dataclass(frozen=True)
-class BodyMotion:
-    """Of the centre of mass, in world axes, with one row for each saved time."""
-
-    position: Array
-    quaternion: Array
-    velocity: Array
-    angular_velocity: Array
+from .._multibody.efforts import effort_ranges, summed
+from .._multibody.motions import SAVED_WITHOUT, BodyMotions, Geometry
+from .records import ACCELERATIONS, EFFORTS, MOTORS, REACTIONS, Key
 
 
 @dataclass(frozen=True)
@@ -68,17 +59,11 @@ class PartMotions:
         if ("", "q") not in arrays:
             raise ModelError("This run has no states, because it was made with save_states=False.")
         self._arrays, self.notes = arrays, notes
-        self.q, self._v = (arrays["", name].reshape(len(arrays["", "t"]), -1, 7) for name in "qv")
-        self._bodies, self._joints = (
-            {name: k for k, name in enumerate(notes[kind]["names"])} for kind in ("bodies", "joints")
-        )
+        self.q, v = (arrays["", name].reshape(len(arrays["", "t"]), -1, 7) for name in "qv")
+        a = arrays[ACCELERATIONS].reshape(v.shape) if ACCELERATIONS in arrays else SAVED_WITHOUT.format("accelerations")
+        self._geometry, self._joints = Geometry(notes), {name: k for k, name in enumerate(notes["joints"]["names"])}
+        self.bodies = BodyMotions(self._geometry, self.q, v, a)
         self._first = np.cumsum([0, *notes["joints"]["sizes"]])
-
-    def body(self, name: str) -> BodyMotion:
-        if name not in self._bodies:
-            raise unknown("body", name, self._bodies)
-        q, v = self.q[:, self._bodies[name]], self._v[:, self._bodies[name]]
-        return BodyMotion(q[:, :3], q[:, 3:], v[:, :3], rotations.angular_velocity(q[:, 3:].T, v[:, 3:].T).T)
 
     def contact(self, name: str) -> ContactMotion:
         counts = self.notes.get("contacts", {})
@@ -89,22 +74,36 @@ class PartMotions:
         return ContactMotion(state[..., 0].astype(np.int64), state[..., 1], state[..., 2:5], state[..., 5:])
 
     def rigid_contact(self, name: str) -> Array:
-        if name not in self._bodies:
-            raise unknown("body", name, self._bodies)
+        k = self._geometry.number(name)
         if ("contacts", "rigid") not in self._arrays:
             raise ModelError("Only a run of solid shapes by 'sequential-impulse' has the forces of rigid contact.")
-        return self._arrays["contacts", "rigid"][:, self._bodies[name]]
+        return self._arrays["contacts", "rigid"][:, k]
 
     def reaction(self, name: str, body: str | None) -> Array:
-        if ("constraints", "reaction") not in self._arrays:
-            raise ModelError("Only a mechanism with a velocity constraint records the reactions of its constraints.")
-        if name not in self.notes["reactions"]:
-            raise unknown("constraint", name, self.notes["reactions"])
-        columns = self.notes["reactions"][name]
+        known = self._constraints("reactions", REACTIONS)
+        if name in self.notes.get("motors", ()):
+            raise ModelError(f"{name!r} is a motor, which has an effort in its joint. Ask for run.effort({name!r}).")
+        if name not in known:
+            raise unknown("constraint", name, known)
+        columns = known[name]
         if body is not None and body not in columns:
             raise ModelError(f"The constraint {name!r} acts on {', '.join(map(repr, columns))}, and not on {body!r}.")
-        loads = self._arrays["constraints", "reaction"]
+        loads = self._arrays[REACTIONS]
         return np.asarray(sum(loads[:, k : k + 6] for k in columns[body or next(iter(columns))]))
+
+    def effort(self, name: str, joint: str | None) -> Any:
+        motors = self.notes.get("motors", {})
+        key = MOTORS if name in motors else EFFORTS
+        ranges = effort_ranges(self._constraints("efforts", key) | motors, name, joint)
+        if key not in self._arrays:
+            raise ModelError("A motor's effort is recorded only by 'sequential-impulse' with its warm_start.")
+        return summed(self._arrays[key].reshape(len(self.q), -1), ranges)
+
+    def _constraints(self, topic: str, key: Key) -> Any:
+        """The columns that each constraint has in that array."""
+        if key not in self._arrays and ACCELERATIONS not in self._arrays:
+            raise ModelError(SAVED_WITHOUT.format(f"the constraints' {topic}"))
+        return self.notes.get(topic, {})
 
     def joint(self, name: str) -> JointMotion:
         if name not in self._joints:

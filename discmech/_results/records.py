@@ -15,6 +15,9 @@ from .._checks import Array
 Key = tuple[str, str]
 #: The group of a trajectory's arrays that has a row for each occurrence, not for each saved time.
 EVENTS = "events"
+#: A mechanism's arrays that the first release did not save, or not always.
+ACCELERATIONS, REACTIONS = ("bodies", "acceleration"), ("constraints", "reaction")
+EFFORTS, MOTORS = ("constraints", "effort"), ("constraints", "motors")
 
 
 @dataclass(frozen=True)

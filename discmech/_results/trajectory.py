@@ -14,14 +14,15 @@ from numpy.typing import ArrayLike
 
 from .. import _reprs
 from .._checks import Array
+from .._multibody.motions import ORIGIN, BodyMotion, PointMotion
 from .._visual.frames import data_frame
 from .._visual.quantities import columns
 from . import files
 from .checkpoint import Checkpoint
 from .labels import Labels
 from .orbits import orbits
-from .part_motions import BodyMotion, ContactMotion, JointMotion, PartMotions
-from .records import Control, Key, occurrences, unpack
+from .part_motions import ContactMotion, JointMotion, PartMotions
+from .records import ACCELERATIONS, EFFORTS, MOTORS, Control, Key, occurrences, unpack
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
     from .._visual.animation import Animation
     from .._visual.mesh_files import Packages
+
+_LINEAR = ("position", "velocity", "acceleration")
 
 
 @dataclass(frozen=True)
@@ -113,9 +116,21 @@ class Trajectory:
         memory = unpack(self._arrays["control", "memory"], self._notes["controller"]["memory"])
         return Control(self._arrays["control", "efforts"], memory)
 
-    def body(self, name: str) -> BodyMotion:
-        """The motion of one body of a mechanism."""
-        return self._parts.body(name)
+    def body(self, name: str, *, at: ArrayLike | None = None) -> BodyMotion:
+        """The motion of a body's centre of mass, or of its point that was `at` in world axes as assembled, in m."""
+        return self._parts.bodies.point(name, at=at)
+
+    def link(self, name: str, *, offset: ArrayLike = ORIGIN) -> BodyMotion:
+        """The motion of a body's own frame, or of the point at an `offset` in that frame, in m.
+
+        That frame is the link's if the body is from a URDF, and otherwise has its origin at the centre of mass.
+        """
+        return self._parts.bodies.point(name, offset=offset)
+
+    @cached_property
+    def centre_of_mass(self) -> PointMotion:
+        """The motion of the centre of mass of all a mechanism's bodies, those that are fixed too."""
+        return self._parts.bodies.centre_of_mass()
 
     def joint(self, name: str) -> JointMotion:
         """The coordinates, rates and reaction of one joint of a mechanism."""
@@ -132,10 +147,16 @@ class Trajectory:
     def reaction(self, constraint: str, body: str | None = None) -> Array:
         """The force, then the torque about its centre of mass, that a constraint puts on a body, in world axes.
 
-        The body is by default the first that the constraint names, or its first joint's child. Only a mechanism
-        with a velocity constraint records these.
+        The body is by default the first that the constraint names, or its first joint's child.
         """
         return self._parts.reaction(constraint, body)
+
+    def effort(self, constraint: str, joint: str | None = None) -> Array | Any:
+        """The torque in N m, or the force in N, that a constraint puts in a joint, as a drive, a gear or a motor does.
+
+        The joint is by default the first that the constraint names. A row is one number if it has one coordinate.
+        """
+        return self._parts.effort(constraint, joint)
 
     def animate(
         self,
@@ -198,6 +219,22 @@ class Trajectory:
                 series["body", f"{name}.rigid_contact"] = self.rigid_contact(name)
         return series
 
+    def _readings(self) -> dict[Key, Array]:
+        """What can be plotted of a mechanism, beyond the columns of its tables."""
+        series: dict[Key, Array] = {}
+        if ACCELERATIONS not in self._arrays:
+            return series
+        for name in self._notes["bodies"]["names"]:
+            body = self.body(name)
+            series |= {("body", f"{name}.{x}"): getattr(body, x) for x in ("acceleration", "angular_acceleration")}
+            series |= {("link", f"{name}.link.{x}"): getattr(link, x) for link in [self.link(name)] for x in _LINEAR}
+        if any(self._notes["bodies"]["masses"]):
+            series |= {("centre", f"centre_of_mass.{x}"): getattr(self.centre_of_mass, x) for x in _LINEAR}
+        for topic, key in (("efforts", EFFORTS), ("motors", MOTORS)):
+            named = (name for name, joints in self._notes[topic].items() if joints and key in self._arrays)
+            series |= {("constraint", f"{name}.effort"): self.effort(name) for name in named}
+        return series
+
     def plot(
         self,
         quantity: str | Sequence[str] = "energy",
@@ -219,7 +256,7 @@ class Trajectory:
         from .._visual.plotting import save_figure
         from .._visual.run_plots import plot_quantity
 
-        quantities = Labels(self._notes).quantities(self._body_series() | self._series())
+        quantities = Labels(self._notes).quantities(self._readings() | self._body_series() | self._series())
         ax = plot_quantity(quantities, quantity, {"x": x} if z is None else {"x": x, "z": z}, self.method, ax, style)
         save_figure(ax, path)
         return ax

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from .._errors import ModelError
-from .._results.records import EVENTS
+from .._results.records import ACCELERATIONS, EFFORTS, EVENTS, MOTORS, REACTIONS
 from .._results.trajectory import Stats, Trajectory
 from .._warnings import warn
 from .signals import uninterrupted
@@ -21,7 +21,9 @@ _INTERVAL, _SHARE = 60.0, 0.2
 
 
 def _layout(run: Trajectory) -> dict[tuple[str, str], tuple[int, ...]]:
-    return {key: array.shape[1:] for key, array in run._arrays.items()}
+    """Of the arrays that every version saves."""
+    later = ACCELERATIONS, REACTIONS, EFFORTS, MOTORS
+    return {key: x.shape[1:] for key, x in run._arrays.items() if key not in later}
 
 
 def _is_surplus(run: Trajectory) -> bool:
@@ -44,7 +46,7 @@ def _seam(earlier: Trajectory, later: Trajectory) -> tuple[int, int, int]:
 
 
 def joined(earlier: Trajectory | None, later: Trajectory) -> Trajectory:
-    """The whole run, of which `later` resumed `earlier`. The two have the same arrays."""
+    """The whole run, of which `later` resumed `earlier`. It has the arrays that both have."""
     if earlier is None:
         return later
     kept, first, last, notes = *_seam(earlier, later), dict(later._notes)
@@ -53,7 +55,7 @@ def joined(earlier: Trajectory | None, later: Trajectory) -> Trajectory:
     arrays = {
         key: np.concatenate([old, new] if key[0] == EVENTS else [old[:kept], new[first:last]])
         for key, new in later._arrays.items()
-        for old in [earlier._arrays[key]]
+        if (old := earlier._arrays.get(key)) is not None
     }
     stats = Stats(*(a + b for a, b in zip(astuple(earlier.stats), astuple(later.stats), strict=True)))
     notes["warnings"] = list(dict.fromkeys(earlier.warnings + later.warnings))

@@ -18,7 +18,7 @@ from .._compile.tracing.graph import is_finite
 from .._dynamics.formulation import add_scalar, add_vector
 from .._methods.scheme import Scheme
 from .._model.model import Memo
-from .._results.records import Key
+from .._results.records import ACCELERATIONS, Key
 
 #: The energy at rest, by which a run's energy error is judged. No trajectory keeps it.
 POTENTIAL: Key = ("private", "potential")
@@ -79,6 +79,9 @@ class Outputs:
         if multipliers and dynamics.y:
             # At a singular position they may not exist. That is no reason to end a run whose steps do.
             unknown = [assign({y: np.nan}) for y in dynamics.y]
+            if model.mechanism:
+                self._place(ACCELERATIONS, [dynamics.x], model.shape)
+                unknown.append(assign({dynamics.x: np.nan}))
             solves = [dynamics.accelerate(after_projection=scheme.consistent)]
             solves += [dynamics.least_norm] if redundant else []
             find: Program = [[solve.program, If(solve.check.flag, unknown)] for solve in solves]

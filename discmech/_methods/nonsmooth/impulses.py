@@ -145,6 +145,8 @@ class ImpulseScheme(TreeScheme):
             self.readouts["contacts", "rigid"] = touch
         for name, field in carried.items() if warm else ():
             self.carry(name, field, EVEN)
+        if warm and joints.motors:  # only what is carried is known where a run resumes
+            self.readouts["constraints", "motors"] = joints.forces[joints.motors]
         load, q = self.carry("touch", touch, EVEN).x + self.carry("drive", drive, EVEN).x, self.dynamics.q.x
         self.dynamics.loads = assign(add={self.dynamics.b: ca.vertcat(load[:3], 2 * spatial.product(load[3:], q[3:]))})
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, cast
 
+import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,7 +20,8 @@ from ..._compile.backend.executable import Executable
 from ..._compile.ir.memory import Call, Memory, View, slots_of
 from ..._compile.ir.program import Program
 from ..._compile.lock import compiling
-from ..._compile.tracing.symbol import column, symbols
+from ..._compile.passes.symbolic import as_function
+from ..._compile.tracing.symbol import SymbolArray, Untraceable, column, symbolic, symbols
 from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
 from ..._model.layout import Layout
@@ -30,6 +35,10 @@ from .tree import Group, Tree
 #: The most numbers in one dense result, which is 8 GB.
 _RESULT_LIMIT = 10**9
 _FLOAT = np.dtype(float)
+_NOT_TRACED = (
+    "in joint space, what factors a matrix or closes a loop takes only numbers; inverse_dynamics, mass_matrix, the "
+    "kinematics and a tree's forward_dynamics take symbols too"
+)
 #: A program, the fields that take the arguments after q, and the slots of the result, or -1 where it is zero.
 Plan = tuple[Program, Sequence[View], Indices]
 
@@ -45,8 +54,15 @@ class Fields:
         extra = spanning_tree(model)[1] if regular else np.zeros(tree.size)
         self.recursions = recursions = Recursions(tree, self.memory, record_of(model).gravity, extra)
         self.q, self.t = self.memory.like(recursions.u), self.memory.field()
+        #: A point on a body, from its centre of mass and in its own axes.
+        self.arm = self.memory.field(1, 3)
         self.place: Program = [recursions.configure(self.q), recursions.place]
 
+    def scattered(self, slots: Indices) -> View:
+        """Any slots, with an instance for each row of them."""
+        return View(self.memory, 0, 1, slots)
+
+    @cached_property
     def loops(self) -> tuple[Loops, Bodies, Program]:
         """The constraints, and a program to execute after `place` that locates their bodies."""
         layout, recursions = self.layout, self.recursions
@@ -65,15 +81,28 @@ class Fields:
 class _Linked:
     """A function's program, with a workspace to copy, and the slots of its arguments and its result."""
 
-    def __init__(self, system: BoundModel, order: Indices, f: Fields, plan: Plan) -> None:
-        program, fields, slots = plan
-        self.execute, self.shape, self.width = Executable(program), slots.shape, slots.size
-        self.inputs = np.concatenate([*(np.take(field.slots, order) for field in (f.q, *fields)), slots_of([f.t])])
-        self.outputs = np.column_stack([slots[slots >= 0], np.flatnonzero(slots >= 0)])
+    _function: ca.Function | None
+
+    def __init__(self, system: BoundModel, order: Indices, f: Fields, plan: Plan, *, arm: bool) -> None:
+        self._program, fields, self._slots = plan
+        vectors = (np.take(field.slots, order) for field in (f.q, *fields))
+        self.execute = Executable(self._program)
+        self.inputs = np.concatenate([*vectors, slots_of([*[f.arm] * arm, f.t])])
+        self._read(self._slots)
         self.w = f.layout.workspace(system.shared) if f.layout else f.memory.workspace()
         self._vector, self._zero = (len(order),), np.zeros(len(order))
 
-    def one(self, arguments: Iterable[Any], t: Any) -> Array | None:
+    def _read(self, slots: Indices) -> None:
+        self.shape, self.width, self._function = slots.shape, slots.size, None
+        self.outputs = np.column_stack([slots[slots >= 0], np.flatnonzero(slots >= 0)])
+
+    def row(self, k: int) -> _Linked:
+        """The function that gives only that row of the result."""
+        part = copy.copy(self)
+        part._read(self._slots[k])
+        return part
+
+    def one(self, arguments: Iterable[Any], arm: Array | None, t: Any) -> Array | None:
         """The result, if each argument is a finite vector of floats, or zero. Checking more would cost more than it."""
         vectors = []
         for x in arguments:
@@ -83,13 +112,15 @@ class _Linked:
                 vectors.append(self._zero)
             else:
                 return None
+        if arm is not None:
+            vectors.append(arm)
         given, found = np.concatenate(vectors) if len(vectors) > 1 else vectors[0].copy(), np.zeros(self.shape)
         if isinstance(t, float) and loops.once(self.execute.code, self.w, given, t, self.inputs, found, self.outputs):
             return found
         return None
 
     def many(self, arrays: Sequence[Array], batch: tuple[int, ...]) -> Array:
-        """The last of the `arrays` is the time."""
+        """The `arrays` end with any arm, and the time."""
         states = math.prod(batch)
         require_room(states * self.width)
         given, found, first = np.empty((*batch, len(self.inputs))), np.zeros((states, self.width)), 0
@@ -97,6 +128,17 @@ class _Linked:
             given[..., first : (first := first + x.shape[-1])] = x
         loops.each(self.execute.code, self.w.copy(), given.reshape(states, first), self.inputs, found, self.outputs)
         return found.reshape((*batch, *self.shape))
+
+    def traced(self, arrays: Sequence[Any]) -> Any:
+        """The result for one state, of which some numbers are symbols."""
+        if self._function is None:
+            try:
+                self._function = as_function(self._program, self.w, self.inputs, self.outputs[:, 0])
+            except Untraceable:
+                raise Untraceable(_NOT_TRACED) from None
+        found = ca.SX.zeros(self.width)
+        found[self.outputs[:, 1].tolist()] = self._function(column(arrays))
+        return symbols(found, self.shape)
 
 
 class Batches:
@@ -118,38 +160,56 @@ class Batches:
         *,
         constrained: bool = False,
         regular: bool = False,
+        arm: Array | None = None,
+        row: int | None = None,
     ) -> Array:
-        linked = self._linked.get(key)
-        found = linked.one(arguments.values(), t) if linked else None
+        """The function that `build` makes, which is known by the `key`. `row` chooses one of its result's rows."""
+        linked = self._linked.get(key if row is None else (key, row))
+        found = linked.one(arguments.values(), arm, t) if linked else None
         if found is None:
-            arrays = [
-                *(self.checked(name, value) for name, value in arguments.items()),
-                _checks.array("t", t)[..., None],
-            ]
+            arrays = [self.checked(name, value) for name, value in arguments.items()]
+            arrays += [*([] if arm is None else [arm]), _numbers_or_symbols("t", t)[..., None]]
             try:
                 batch = np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
             except ValueError:
                 shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(arguments, arrays, strict=False))
                 raise ModelError(f"The arguments' leading axes do not match: {shapes}, t {np.shape(t)}.") from None
-            if not linked:
+            if key not in self._linked:
                 with compiling():
                     f = Fields(self._system, constrained=constrained, regular=regular)
-                    linked = self._linked[key] = _Linked(self._system, self._order, f, build(f))
+                    self._linked[key] = _Linked(self._system, self._order, f, build(f), arm=arm is not None)
+            if not linked:
+                linked = self._linked[key]
+                linked = linked if row is None else self._linked.setdefault((key, row), linked.row(row))
+            if any(isinstance(x, SymbolArray) for x in arrays):
+                if batch:
+                    raise Untraceable("on symbols, joint space takes one state at a time")
+                return cast(Array, linked.traced(arrays))
             found = linked.many(arrays, batch)
         if constrained and not np.isfinite(found).all():
             raise ModelError("A constraint, or a joint that closes a loop, is not finite at this state.")
         return found
 
     def checked(self, name: str, value: ArrayLike) -> Array:
-        array = _checks.array(name, value)
+        array = _numbers_or_symbols(name, value)
         if not array.ndim:
-            return np.full(self.size, array)
+            return array.repeat(self.size)
         if array.shape[-1] != self.size:
             raise ModelError(
                 f"The last axis of {name} must have an entry for each of the {self.size} joint coordinates, "
                 f"but its shape is {array.shape}."
             )
         return array
+
+
+def _numbers_or_symbols(name: str, value: Any) -> Array:
+    try:
+        return _checks.array(name, value)
+    except ModelError:
+        with suppress(TypeError, ValueError):
+            if not column(value).is_constant():
+                return cast(Array, symbolic(value))
+        raise
 
 
 def require_room(numbers: int) -> None:

@@ -5,28 +5,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
+import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ... import _checks
 from ..._checks import Array
+from ..._compile.ir.memory import View
 from ..._compile.ir.program import Clear, Copy, Program
+from ..._compile.tracing.symbol import Untraceable, column, symbols
 from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError, unknown
 from ..._problem.problem import Problem, initial_state, model_of
 from ..._problem.system import bound
 from ..._warnings import listed, warn
-from .. import rotations
 from ..body import GROUND
 from ..couplings import Motor
+from ..efforts import effort_ranges, summed
 from ..elements import Constraint, Velocity
-from ..parts import parts_of, unique_names
+from ..motions import ORIGIN, BodyMotion, Geometry, PointMotion
+from ..parts import parts_of, record_of, unique_names
 from .armature import spanning_tree
 from .batches import Batches, Fields, Plan, require_room
+from .kinematics import Kinematics
 from .rows import unheld
-from .tree import DEPTH, LAST, LINK, PARENT, ROW, Tree
+from .tree import DEPTH, LINK, PARENT, ROW, Tree
 
 #: Singular values of the scaled constraint Jacobian below this count as zero.
 _RANK_TOLERANCE = 1e-8
@@ -38,6 +43,8 @@ class JointSpace:
     A state's q, v, a and tau each have `size` entries, with the joints in the order of `joint_names`, at the
     `slices`. They mean what `run.joint(name).position` and `.velocity` do. Arguments may have leading axes,
     which broadcast, and results then have them too. Gravity acts, and the mechanism's `forces` do not.
+
+    A traced function, such as a controller's law, may call the kinematics and the tree's dynamics on one state.
     """
 
     def __init__(self, system: BoundModel) -> None:
@@ -56,6 +63,8 @@ class JointSpace:
         #: The tree's own number of each freedom.
         self._order = np.array([k for link in links for k in range(*tree.first[link : link + 2])], dtype=np.int64)
         self._batches = Batches(system, self._order)
+        self._geometry = Geometry(record_of(model).description)
+        self._kinematics = Kinematics(tree, self._geometry, self._batches, self._order)
         self._constrained = bool(unheld(tree, model))
         # Rigid-body libraries all leave out the damping that a robot's file gives, so that is no surprise.
         expected = {joint._damper for joint in parts.joints}
@@ -96,27 +105,35 @@ class JointSpace:
 
         return self._batches.run("poses", build, {"q": q})
 
-    def jacobian(self, q: ArrayLike, body: str, *, at: ArrayLike | None = None) -> Array:
+    def body(
+        self, q: ArrayLike, name: str, *, v: ArrayLike = 0, a: ArrayLike = 0, at: ArrayLike | None = None
+    ) -> BodyMotion:
+        """The motion of a body's centre of mass, or of its point that was `at` in world axes as assembled, in m."""
+        return self._kinematics.point(name, self._geometry.arm(name, at), {"q": q, "v": v, "a": a})
+
+    def link(
+        self, q: ArrayLike, name: str, *, v: ArrayLike = 0, a: ArrayLike = 0, offset: ArrayLike = ORIGIN
+    ) -> BodyMotion:
+        """The motion of a body's own frame, which is a URDF link's, or of the point at an `offset` in it, in m."""
+        return self._kinematics.point(name, self._geometry.arm(name, offset=offset), {"q": q, "v": v, "a": a})
+
+    def centre_of_mass(self, q: ArrayLike, *, v: ArrayLike = 0, a: ArrayLike = 0) -> PointMotion:
+        """The motion of the centre of mass of all the bodies, those that are fixed too."""
+        return self._kinematics.centre_of_mass({"q": q, "v": v, "a": a})
+
+    def jacobian(
+        self, q: ArrayLike, body: str, *, at: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Array:
         """The matrix (6, size) from v to the velocity of a point of the body, then its angular velocity.
 
-        Both are in world axes. The point is the one that was `at` as assembled, by default the centre of mass.
+        Both are in world axes. The point is the one that was `at` as assembled, or the one at an `offset` in the
+        link's own frame, or by default the centre of mass.
         """
-        tree, number = self._tree, self._body(body)
+        return self._kinematics.jacobian(body, self._geometry.arm(body, at, offset), q)
 
-        def build(f: Fields) -> Plan:
-            origins = f.recursions.frames[tree.freedoms[:, LINK]].slots[:, :3]
-            return f.place, [], np.hstack([f.recursions.axes.slots, origins])
-
-        linear, angular, origins = np.split(self._batches.run("axes", build, {"q": q}), 3, axis=-1)
-        pose = self.forward_kinematics(q)[..., number, :]
-        arm = np.zeros(3) if at is None else _checks.array("at", at, (3,)) - tree.parts.centres[number]
-        turn = rotations.matrix(np.moveaxis(pose[..., 3:], -1, 0))
-        point = pose[..., :3] + np.einsum("ij...,j->...i", turn, arm @ tree.parts.rotations[number])
-        columns = np.concatenate([linear + np.cross(angular, point[..., None, :] - origins), angular], axis=-1)
-        supports, k = np.zeros((tree.size, 1)), tree.links[tree.link[number], LAST]
-        while k >= 0:
-            supports[k], k = 1.0, tree.freedoms[k, PARENT]
-        return np.swapaxes((columns * supports)[..., self._order, :], -1, -2)
+    def centre_of_mass_jacobian(self, q: ArrayLike) -> Array:
+        """The matrix (3, size) from v to the velocity of the `centre_of_mass`, in world axes."""
+        return self._kinematics.centre_of_mass_jacobian(q)
 
     def inverse_dynamics(self, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Array:
         """The spanning tree's efforts tau for the acceleration a, by the recursive Newton-Euler algorithm."""
@@ -129,7 +146,12 @@ class JointSpace:
 
     def mass_matrix(self, q: ArrayLike) -> Array:
         """The spanning tree's, by the composite-rigid-body algorithm."""
-        return self._matrix(q, factored=False)
+        try:
+            return self._matrix(q, factored=False)
+        except Untraceable:  # a routine fills it, and takes no symbols
+            a = ca.SX.sym("a", self.size)
+            H = ca.jacobian(column(self.inverse_dynamics(q, 0, symbols(a, (-1,)))), a)
+            return cast(Array, symbols(ca.vec(ca.tril2symm(ca.tril(H))), H.shape))
 
     def mass_factors(self, q: ArrayLike) -> tuple[Array, Array]:
         """L and the diagonal d with H = Lᵀ diag(d) L. L[i, j] is zero unless j is i or supports it."""
@@ -150,22 +172,48 @@ class JointSpace:
             raise unknown("algorithm", algorithm, ["aba", "crba"])
 
         def build(f: Fields) -> Plan:
-            r, applied = f.recursions, f.memory.like(f.q)
-            factor: Program = [r.mass_matrix, r.factor] if self._constrained or algorithm == "crba" else []
-            program: list[Program] = [f.place, r.move, factor]
-            if algorithm == "aba":
-                applied = r.tau
-                program.append(r.forward_dynamics())
-            else:
-                program += [Clear(r.a), r.inverse_dynamics, f.memory.assign({r.a: applied.x - r.tau.x}), r.solve(r.a)]
-            if self._constrained:
-                closure, bodies, locate = f.loops()
-                program += [r.accelerate, locate, r.body_velocities(bodies.q, bodies.v), closure.close()]
-            return program, [r.u, applied], self._batches.slots(r.a)
+            return *self._accelerate(f, algorithm), self._batches.slots(f.recursions.a)
 
         arguments = {"q": q, "v": v, "tau": tau}
         a = self._batches.run(algorithm, build, arguments, t, constrained=self._constrained, regular=True)
         return self._determined(a, q, v, tau)
+
+    def effort(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        tau: ArrayLike,
+        constraint: str,
+        joint: str | None = None,
+        *,
+        t: ArrayLike = 0.0,
+    ) -> Any:
+        """The torque in N m, or the force in N, that a constraint puts in a joint during `forward_dynamics`.
+
+        The joint is by default the first that the constraint names. The result is one number if it has one coordinate.
+        """
+        model = self._system.model
+        notes = record_of(model).description
+        if constraint in notes["motors"]:
+            raise ModelError(f"Joint space leaves out motors. A run has the effort of {constraint!r}.")
+        ranges = effort_ranges(notes["efforts"], constraint, joint)
+
+        def build(f: Fields) -> Plan:
+            (program, fields), (closure, bodies, _) = self._accelerate(f, "aba"), f.loops
+            reports, terms = model.reports["constraints", "effort"], [term.traced for term in closure.rows.terms]
+            efforts = f.memory.field(sum(report.columns.size for report in reports))
+            for report in reports:
+                term, y = (
+                    bodies.layout.bind(report.traced),
+                    closure.multipliers[closure.rows.numbers[terms.index(report.times)]].x,
+                )
+                matrix = bodies.at(term, term.value).reshape((y.numel(), -1)).T
+                program.append(f.memory.assign({efforts[report.columns]: matrix @ y}))
+            return program, fields, np.append(self._batches.slots(f.recursions.a), efforts.slots)
+
+        both = self._batches.run("efforts", build, {"q": q, "v": v, "tau": tau}, t, constrained=True, regular=True)
+        self._determined(both[..., : self.size], q, v, tau)
+        return summed(both[..., self.size :], ranges)
 
     def hybrid_dynamics(
         self, q: ArrayLike, v: ArrayLike, a: ArrayLike, tau: ArrayLike, *, prescribed: str | Sequence[str]
@@ -191,7 +239,15 @@ class JointSpace:
         )
         return self._determined(both[..., 0, :], q, v, both[..., 1, :]), both[..., 1, :]
 
-    def operational_inertia(self, q: ArrayLike, body: str, *, at: ArrayLike | None = None, t: ArrayLike = 0.0) -> Array:
+    def operational_inertia(
+        self,
+        q: ArrayLike,
+        body: str,
+        *,
+        at: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        t: ArrayLike = 0.0,
+    ) -> Array:
         """(J H⁻¹ Jᵀ)⁻¹ for the `jacobian` J, on the motions that the loops and constraints allow.
 
         Where the body has fewer than six freedoms, that is a pseudoinverse.
@@ -200,7 +256,7 @@ class JointSpace:
         allowed = self._allowed(q, t)[0]
         # With H = MᵀM, the rows of J Z (M Z)⁺ have the products J Z (Zᵀ H Z)⁺ Zᵀ Jᵀ.
         root = np.sqrt(np.abs(d))[..., None] * L @ allowed
-        response = self.jacobian(q, body, at=at) @ allowed @ np.linalg.pinv(root, rtol=1e-12)
+        response = self.jacobian(q, body, at=at, offset=offset) @ allowed @ np.linalg.pinv(root, rtol=1e-12)
         inverse = np.linalg.pinv(response, rtol=1e-10)
         inertia: Array = np.swapaxes(inverse, -1, -2) @ inverse
         return inertia
@@ -225,10 +281,20 @@ class JointSpace:
     def __repr__(self) -> str:
         return f"<JointSpace: {len(self.joint_names)} joints, {self.size} coordinates>"
 
-    def _body(self, name: str) -> int:
-        if not isinstance(name, str) or name not in self._tree.parts.body_names:
-            raise unknown("body", name, self.body_names)
-        return self._tree.parts.body_names[name]
+    def _accelerate(self, f: Fields, algorithm: str) -> tuple[list[Program], list[View]]:
+        """The program of the forward dynamics, and the fields that take v and tau."""
+        r, applied = f.recursions, f.memory.like(f.q)
+        factor: Program = [r.mass_matrix, r.factor] if self._constrained or algorithm == "crba" else []
+        program: list[Program] = [f.place, r.move, factor]
+        if algorithm == "aba":
+            applied = r.tau
+            program.append(r.forward_dynamics())
+        else:
+            program += [Clear(r.a), r.inverse_dynamics, f.memory.assign({r.a: applied.x - r.tau.x}), r.solve(r.a)]
+        if self._constrained:
+            closure, bodies, locate = f.loops
+            program += [r.accelerate, locate, r.body_velocities(bodies.q, bodies.v), closure.close()]
+        return program, [r.u, applied]
 
     def _closure(self, q: ArrayLike, t: ArrayLike) -> Array:
         """For each constraint: its value, its scale, and its row of K."""
@@ -237,7 +303,7 @@ class JointSpace:
             return np.zeros((*batch, 0, 2 + self.size))
 
         def build(f: Fields) -> Plan:
-            closure, bodies, locate = f.loops()
+            closure, bodies, locate = f.loops
             rows, values = closure.rows, f.memory.like(closure.multipliers)
             evaluate = [
                 f.memory.assign({values[numbers]: bodies.at(term, term.value)})

@@ -9,15 +9,20 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ... import _checks
 from ..._checks import Array
 from ..._compile.tracing.symbol import SymbolArray, symbolic
 from ..._errors import ModelError, unknown
 from ..._model.model import Model
-from ..._multibody import rotations
+from ..._multibody.motions import ORIGIN, BodyMotion, BodyMotions, Geometry, PointMotion
 from ..._problem.control import Controller
-from ..._results.part_motions import BodyMotion
+
+_NO_ACCELERATIONS = (
+    "A controller's law sees no accelerations, since they depend on what it returns. Keep the last velocity in "
+    "state.memory, and take the difference."
+)
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,9 @@ class JointState:
 
 @dataclass(frozen=True)
 class _Names:
-    """Each body's number, and the columns of each joint that has coordinates."""
+    """A mechanism's bodies, and the columns of each joint that has coordinates."""
 
-    bodies: Mapping[str, int]
+    bodies: Geometry | None
     joints: Mapping[str, slice]
 
 
@@ -64,12 +69,24 @@ class Sample:
         index = columns.start if columns.stop == columns.start + 1 else columns
         return JointState(self.joint_positions[index], self.joint_velocities[index])
 
-    def body(self, name: str) -> BodyMotion:
-        """Its `position`, `quaternion`, `velocity` and `angular_velocity`, in world axes."""
-        if name not in self._names.bodies:
-            raise unknown("body", name, self._names.bodies)
-        q, v = (x.reshape(-1, 7)[self._names.bodies[name]] for x in (self.q, self.v))
-        return BodyMotion(q[:3], q[3:], v[:3], rotations.angular_velocity(q[3:], v[3:]))
+    def body(self, name: str, *, at: ArrayLike | None = None) -> BodyMotion:
+        """As a run's `body`, without the accelerations."""
+        return self._bodies.point(name, at=at)
+
+    def link(self, name: str, *, offset: ArrayLike = ORIGIN) -> BodyMotion:
+        """As a run's `link`, without the accelerations."""
+        return self._bodies.point(name, offset=offset)
+
+    @property
+    def centre_of_mass(self) -> PointMotion:
+        """Its `position` and `velocity`, in world axes."""
+        return self._bodies.centre_of_mass()
+
+    @property
+    def _bodies(self) -> BodyMotions:
+        if not self._names.bodies:
+            raise ModelError("Only a Mechanism has bodies. This controller acts on a System.")
+        return BodyMotions(self._names.bodies, self.q.reshape(-1, 7), self.v.reshape(-1, 7), _NO_ACCELERATIONS)
 
     def __repr__(self) -> str:
         return f"<Sample at t = {self.t:g}>" if isinstance(self.t, float) else "<Sample of symbols>"
@@ -93,9 +110,10 @@ class Law:
     def __init__(self, controller: Controller, model: Model) -> None:
         self.function, self._model = controller.law, model
         self._shapes = {name: x.shape for name, x in controller.memory.items()}
-        bodies, joints = (model.mechanism.bodies, model.mechanism.joints) if model.mechanism else ((), {})
+        record = model.mechanism
+        bodies, joints = (Geometry(record.description), record.joints) if record else (None, {})
         columns = {name: part for name, part in _slices(joints).items() if joints[name]}
-        self._names = _Names({name: k for k, name in enumerate(bodies)}, columns)
+        self._names = _Names(bodies, columns)
         n, coordinates = math.prod(model.shape), sum(joints.values())
         self._efforts = (coordinates,) if model.mechanism else model.shape
         sizes = {"t": 1, "q": n, "v": n, "p": n * model.hamiltonian, "position": coordinates, "velocity": coordinates}

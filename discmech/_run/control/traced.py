@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +13,7 @@ import numpy as np
 
 from ..._checks import Array
 from ..._compile.lock import locked
+from ..._compile.reuse import Recent, fingerprint
 from ..._compile.tracing.agreement import Cause, Tracing
 from ..._compile.tracing.graph import Graph, evaluate
 from ..._compile.tracing.symbol import SX, Untraceable, elements, symbols
@@ -25,6 +27,8 @@ _NAME, _INSTEAD = "the controller's law", "Without traced=True, it runs as plain
 _REMEMBERS = f"The controller's law keeps a value from an earlier call. Keep it in state.memory. {_INSTEAD}"
 _PROBES = 4
 _POWERS = (ca.OP_POW, ca.OP_CONSTPOW)
+#: Laws for other runs to use again. Their size is their number of operations.
+_recent: Recent[TracedLaw] = Recent(200_000)
 #: The package's own laws, which cannot change.
 _built_in: WeakKeyDictionary[Controller, dict[int, TracedLaw]] = WeakKeyDictionary()
 
@@ -32,20 +36,8 @@ _built_in: WeakKeyDictionary[Controller, dict[int, TracedLaw]] = WeakKeyDictiona
 class TracedLaw:
     """Laws that differ only in their `constants`, such as gains, have the same `form`, and so share a program."""
 
-    def __init__(self, law: Law) -> None:
-        inputs, readings = _symbols(law.size)
-        try:
-            result, _ = call(law, _NAME, [readings], {})
-        except ModelError as error:
-            if not error.__cause__:
-                raise
-            raise ModelError(f"{error} {_INSTEAD}") from error.__cause__
-        try:
-            self._graph = graph = Graph(inputs, result)
-        except RuntimeError:
-            raise ModelError(_REMEMBERS) from None
-        if not is_built_in(law.function):
-            _require_agreement(law, Tracing(law, [readings], {}, inputs, result), graph)
+    def __init__(self, inputs: SX, result: SX, parts: Mapping[str, slice]) -> None:
+        self._graph = graph = Graph(inputs, result)
         nodes, self.size = graph.nodes, result.numel()
         self.constants: Array = np.array([node.value for node in nodes if node.op == ca.OP_CONST])
         # An exponent stays as it is, since a power has no derivative by it where x ≤ 0.
@@ -54,7 +46,7 @@ class TracedLaw:
         self.form = hashlib.blake2b(repr((operations, exponents, graph.outputs)).encode(), digest_size=16).digest()
         read = {node.value for node in nodes if node.op == ca.OP_INPUT}
         #: The names of the readings that it depends on.
-        self.read = [name for name, part in law.parts.items() if any(part.start <= k < part.stop for k in read)]
+        self.read = [name for name, part in parts.items() if any(part.start <= k < part.stop for k in read)]
 
     def expression(self, readings: SX, constants: SX) -> SX:
         given, numbers, nodes = elements(readings), iter(elements(constants)), self._graph.nodes
@@ -75,14 +67,30 @@ class TracedLaw:
 
 def traced_law(controller: Controller, model: Model) -> TracedLaw:
     """A user's law is traced for each run, so it reads what is outside it as the untraced law would."""
+    law = Law(controller, model)
     with locked():
-        if not is_built_in(controller.law):
-            return TracedLaw(Law(controller, model))
-        law = Law(controller, model)
+        if not is_built_in(law.function):
+            return _traced(law)
         known = _built_in.setdefault(controller, {})
-        if law.size not in known:
-            known[law.size] = TracedLaw(law)
-        return known[law.size]
+        return known.get(law.size) or known.setdefault(law.size, _traced(law))
+
+
+def _traced(law: Law) -> TracedLaw:
+    inputs, readings = _symbols(law.size)
+    try:
+        result, _ = call(law, _NAME, [readings], {})
+    except ModelError as error:
+        if not error.__cause__:
+            raise
+        raise ModelError(f"{error} {_INSTEAD}") from error.__cause__
+    try:
+        function = ca.Function("law", [inputs], [ca.densify(result)])
+    except RuntimeError:  # it holds other symbols than those that it was given
+        raise ModelError(_REMEMBERS) from None
+    if not is_built_in(law.function):
+        _require_agreement(law, Tracing(law, [readings], {}, inputs, result), function)
+    key = fingerprint(function), *(part.stop for part in law.parts.values())
+    return _recent.get(key, function.n_instructions(), lambda: TracedLaw(inputs, result, law.parts))
 
 
 @lru_cache(maxsize=16)
@@ -96,9 +104,9 @@ def _met_a_symbol(error: BaseException | None) -> bool:
 
 
 @np.errstate(all="ignore")
-def _require_agreement(law: Law, tracing: Tracing, graph: Graph) -> None:
+def _require_agreement(law: Law, tracing: Tracing, function: ca.Function) -> None:
     points = tracing.probes(_PROBES)
-    for point, traced in zip(points, evaluate(graph.function, points), strict=True):
+    for point, traced in zip(points, evaluate(function, points), strict=True):
         try:
             plain = law(point.copy())
         except Exception as error:

@@ -112,7 +112,7 @@ def reach(state):
     return {"shoulder": 20 * (lower.position[0] + 0.5) - 2 * lower.angular_velocity[1], "elbow": 1 - elbow.velocity}
 
 
-@pytest.mark.parametrize("method", ["del", "energy-momentum", "joint-rk4", "sequential-impulse"])
+@pytest.mark.parametrize("method", ["del", "energy-momentum", "joint-del", "joint-rk4", "sequential-impulse"])
 def test_it_drives_a_mechanism(method):
     assert_agrees(arm().problem(t_end=0.3, controller=dm.Controller(reach, period=PERIOD, traced=True)), method)
 
@@ -273,7 +273,7 @@ def test_go1_stands_under_a_pd_law():
 
     controller = dm.Controller(pd, period=0.002, traced=True)
     run = dm.integrate(
-        go1.problem(t_end=4, joint_positions=stance, controller=controller), "joint-rk4", h=2.5e-4, save_every=400
+        go1.problem(t_end=4, joint_positions=stance, controller=controller), "joint-del", h=1e-3, save_every=400
     )
     trunk, tree = run.body("trunk"), go1.joint_space()
     assert -0.02 < trunk.position[-1, 2] - trunk.position[0, 2] < 0

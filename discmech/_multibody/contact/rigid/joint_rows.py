@@ -60,6 +60,11 @@ class JointRows:
         self.settings = [float(x) for traced, _ in (*motors, *limits) for x in traced.own.ravel()]
         self.settings += [element._effort for element in parts.elements if isinstance(element, Motor)]
 
+        driven = zip(motors, rows.numbers[len(held) :], strict=False)
+        by_element = {k: own for (_, ks), numbers in driven for k, own in zip(ks.tolist(), numbers, strict=True)}
+        #: The motors' rows of `forces`, in the mechanism's order.
+        self.motors = [row for k in sorted(by_element) for row in by_element[k].tolist()]
+
         #: The terms of the joints and constraints, and those of the limits with the numbers of their joints.
         self.held = rows.terms[: len(held)]
         self.limits = [(term, k) for term, (_, k) in zip(rows.terms[rubbing.stop :], limits, strict=True)]
