@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from functools import cached_property
 
-import casadi as ca
 import numpy as np
 
 from .._checks import Array, Indices
 from .._compile.ir.memory import Call, View, slots_of
 from .._compile.ir.program import Clear, Copy, Program
-from .._compile.tracing.symbol import SX, column, symbols
+from .._compile.tracing.symbol import column, symbols
 from .._dynamics.bound_model import BoundModel
 from .._dynamics.formulation import Lagrangian, add_vector
 from .._methods.scheme import Scheme
 from .._model.model import pull_back
-from .._multibody import rotations
-from .._multibody.jointspace import spatial
 from .._multibody.jointspace.armature import spanning_tree
+from .._multibody.jointspace.coordinates import JointCoordinates
 from .._multibody.jointspace.recursions import Recursions
-from .._multibody.jointspace.rows import unheld
-from .._multibody.jointspace.tree import LINK, Group
+from .._multibody.jointspace.rows import Bodies, unheld
+from .._multibody.jointspace.tree import Group
 from .._multibody.parts import record_of
 from .._results.trajectory import Trajectory
 from .._solve.elements import Element
@@ -106,7 +104,7 @@ class Coordinates:
         return [dynamics.update, Clear(p), add_vector(p, dynamics.formulation.momentum()), dynamics.project(p).checked]
 
 
-class JointCoordinates(Coordinates):
+class MechanismCoordinates(Coordinates):
     """A mechanism's positions and velocities as its `JointSpace` has them, and then the auxiliary states."""
 
     def __init__(self, scheme: Scheme) -> None:
@@ -121,7 +119,7 @@ class JointCoordinates(Coordinates):
 
     def _placing(self) -> tuple[Indices, Program]:
         memory, dynamics, tree = self._scheme.memory, self._dynamics, self.tree
-        r = Recursions(tree, memory, record_of(self._layout.model).gravity, np.zeros(tree.size))
+        self._recursions = r = Recursions(tree, memory, record_of(self._layout.model).gravity, np.zeros(tree.size))
         positions = memory.like(r.u)
         #: The quaternions are put on the side of those in this field.
         self.like = self._layout.coordinates()
@@ -137,29 +135,16 @@ class JointCoordinates(Coordinates):
             self._position_projection if any(not term.nonholonomic for term in self._unheld) else [],
             self._velocity_projection if self._unheld else [],
         ]
-        return np.concatenate([slots_of([x])[self._order] for x in (positions, r.u)]), program
+        return self._in_order(positions, r.u), program
 
     def _reading(self) -> tuple[Indices, Program]:
-        layout, dynamics, memory, tree = self._layout, self._dynamics, self._scheme.memory, self.tree
-        program: list[Program] = []
-        of_joints = np.zeros((2, tree.parts.first_coordinate[-1]), dtype=np.int64)
-        for slots, quantity in zip(of_joints, ("position", "velocity"), strict=True):
-            for report in layout.model.reports["joints", quantity]:
-                term, values = layout.bind(report.traced), memory.field(*report.columns.shape)
-                program.append(memory.assign({values: dynamics.at(term, term.value)}))
-                slots[report.columns] = values.slots
-        #: In the tree's order, the slots of the positions and those of the velocities.
-        self.in_tree = np.zeros((2, tree.size), dtype=np.int64)
-        links = tree.freedoms[:, LINK]
-        jointed = np.flatnonzero(tree.joint[links] >= 0)
-        first = tree.parts.first_coordinate[tree.joint[links[jointed]]]
-        self.in_tree[:, jointed] = of_joints[:, first + jointed - tree.first[links[jointed]]]
-        if len(roots := np.flatnonzero(tree.joint < 0)):
-            bodies, values = tree.body[roots], memory.field(len(roots), 12)
-            home = memory.constant(np.hstack([tree.parts.centres, tree.parts.quaternions])[bodies])
-            program.append(memory.assign({values: _free_joint(dynamics.q[bodies].x, dynamics.v[bodies].x, home.x)}))
-            self.in_tree[:, tree.first[roots, None] + np.arange(6)] = values.slots.reshape(-1, 2, 6).swapaxes(0, 1)
-        return self.in_tree[:, self._order].ravel(), program
+        dynamics = self._dynamics
+        read = JointCoordinates(Bodies(self._recursions, self._layout, dynamics.q, dynamics.v, dynamics.t)).read
+        found = {quantity: self._scheme.memory.field(self.tree.size) for quantity in ("position", "velocity")}
+        return self._in_order(*found.values()), [read(*pair) for pair in found.items()]
+
+    def _in_order(self, *fields: View) -> Indices:
+        return np.concatenate([slots_of([x])[self._order] for x in fields])
 
     def of_state(self, system: BoundModel, q: Array, fibre: Array, t: float) -> Array:
         return np.concatenate([*(x[self._order] for x in self.tree.state(system, q, fibre, t)), system.z])
@@ -168,14 +153,3 @@ class JointCoordinates(Coordinates):
         joints = (run._arrays["joints", quantity][-1] for quantity in ("position", "velocity"))
         state = self.tree.gather(next(joints), next(joints), run.q[-1].reshape(-1, 7), run.v[-1].reshape(-1, 7))
         return np.concatenate([*(x[self._order] for x in state), *(z[-1].ravel() for z in run.auxiliary.values())])
-
-
-def rotation_vector(quaternion: SX) -> SX:
-    return column(rotations.rotation_vector(rotations.matrix(symbols(quaternion, (4,)))))
-
-
-def _free_joint(q: SX, v: SX, home: SX) -> SX:
-    """The position and the velocity of a free joint from the ground to a body, which was assembled at `home`."""
-    turn = spatial.product(q[3:], spatial.conjugate(home[3:]))
-    spin = column(rotations.angular_velocity(symbols(q[3:], (4,)), symbols(v[3:], (4,))))
-    return ca.vertcat(q[:3] - home[:3], rotation_vector(turn * (1 / ca.norm_2(turn))), v[:3], spin)

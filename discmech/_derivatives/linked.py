@@ -13,7 +13,7 @@ from .._compile.backend import taping
 from .._compile.backend.executable import Executable
 from .._compile.backend.taping import Ragged
 from .._compile.ir.failures import Failure
-from .._compile.ir.program import If, Program, Stop, While, instructions
+from .._compile.ir.program import Program
 from .._compile.passes.differentiation.dataflow import NO_SLOTS
 from .._compile.passes.differentiation.linearisation import Linearisation
 from .._compile.passes.lanes import Lanes
@@ -97,16 +97,10 @@ class Linked:
 
     def _executable(self, k: int, kind: str, count: int, width: int) -> Executable:
         if width > 1:
-            return self._cache.memo((k, kind, width), lambda: self._in_lanes(self._program(k, kind)))
+            return self._cache.memo((k, kind, width), lambda: self._lanes.executable(self._program(k, kind)))
         executable = self._cache.memo((k, kind), lambda: TieredExecutable(self._program(k, kind)))
         executable.tune() if self.eager else executable.count(count)
         return executable
-
-    def _in_lanes(self, program: Program) -> Executable:
-        # Masks are computed from the flags, some of which are fields of the scheme's own memory.
-        flags = (x.flag for x in instructions(program) if isinstance(x, If | While | Stop))
-        self.linearisation.memory.symbols.update({flag.x.element_hash(): (flag, 0) for flag in flags})
-        return self._lanes.executable(program)
 
     def lists(self, width: int, *, derivatives: bool) -> tuple[Ragged, Ragged]:
         """Those of each program, and the loop's own."""

@@ -64,7 +64,7 @@ def weighing(model: Model, scheme: Scheme) -> Program:
         return []
     memory, parts, native = scheme.memory, parts_of(model), scheme.native.layout.model
     # For each body that has a function: its mass, and its inertia by rows.
-    formulas = model.dependence.model.args[0].formulas(scheme.layout.shared.x)
+    formulas = model.dependence.formulas(scheme.layout.shared.x)
     bodies = np.array(list(formulas))
     first = np.column_stack([parts.masses, parts.inertias.reshape(-1, 9)])[bodies]
     numbers, nominal = memory.constant(first), memory.constant(first)

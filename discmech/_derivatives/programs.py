@@ -16,7 +16,7 @@ from .._compile.passes.differentiation.linearisation import Linearisation
 from .._methods.scheme import Scheme
 from .._model.model import Model, TracedTerm
 from .._problem.events import Event
-from .coordinates import Coordinates, JointCoordinates
+from .coordinates import Coordinates, MechanismCoordinates
 from .jumps import handling
 from .linked import Linked
 from .masses import weighing
@@ -129,7 +129,7 @@ class FlowPrograms:
         w = self.scheme.memory.workspace()[: self._size]
         w[: len(started)] = started[: self._size]
         w[self._fresh] = w[self._spoilt]
-        if isinstance(self.coordinates, JointCoordinates):
+        if isinstance(self.coordinates, MechanismCoordinates):
             self.coordinates.like.fill(w, q)
         return w
 
@@ -157,4 +157,4 @@ class FlowPrograms:
 
 
 def _coordinates(scheme: Scheme) -> Coordinates:
-    return JointCoordinates(scheme) if scheme.layout.model.mechanism else Coordinates(scheme)
+    return MechanismCoordinates(scheme) if scheme.layout.model.mechanism else Coordinates(scheme)

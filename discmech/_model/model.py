@@ -207,11 +207,13 @@ class DirectorModel:
 class Dependence:
     """Numbers of a model, such as its masses, that were computed from the parameters with these `names`.
 
-    `model` takes the model and all the parameters, and gives the one for their values.
+    `model` takes the model and all the parameters, and gives the one for their values. `formulas` takes symbols for
+    the parameters, and gives by body its mass and its inertia, where they depend on those.
     """
 
     names: frozenset[str]
     model: Callable[[Model, Mapping[str, Array]], Model]
+    formulas: Callable[[SX], Mapping[int, tuple[SX | None, SX | None]]]
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,8 @@ class Mechanism(Portable):
         comparisons = [x.compare for x in (masses.coefficients, parts.coefficients) if x.originals]
         model = replace(model, checks=[*model.checks, *comparisons])
         if masses.names:
-            model = replace(model, dependence=Dependence(frozenset(masses.names), partial(_weighed, masses, gravity)))
+            dependence = Dependence(frozenset(masses.names), partial(_weighed, masses, gravity), masses.formulas)
+            model = replace(model, dependence=dependence)
         # The contacts' discrete states follow those of the parts, and each problem initialises them.
         system = BoundModel(
             model, shared, np.pad(parts.discrete_states, (0, model.discrete_states - len(parts.discrete_states)))

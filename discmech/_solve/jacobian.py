@@ -88,6 +88,9 @@ class Jacobian:
                     np.where(firm, 0.0, DUAL_REGULARISATION)[:, None]
                 )
 
+        #: Whether no shift is left in what `substitute` applies.
+        self.exact = unknowns.regularisation is None and not self._dual_regularisation
+
         self.sizes: list[int] = []
         self._nodes: dict[int, Indices] = {}
         vectors: list[int] = []

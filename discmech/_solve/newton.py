@@ -149,7 +149,7 @@ class Newton:
                 [constant, memory.assign({**initial, **safeguards.initial}), While(self._going, iteration)],
             ]
             roots, residuals = [unknowns.x, *self._multipliers], list(jacobian.residuals.values())
-            return Root(body, roots, residuals, self.residual, jacobian.factor, jacobian.substitute)
+            return Root(body, roots, residuals, self.residual, jacobian.factor, jacobian.substitute, jacobian.exact)
 
         self.solve, self.solve_again = solve(fresh=True), solve(fresh=False)
         self.solve_from_guess = solve(fresh=True, cleared=())

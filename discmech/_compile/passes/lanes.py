@@ -21,6 +21,7 @@ from ..ir.kernel import STORES, Code, Tape
 from ..ir.memory import Call, Memory, View
 from ..ir.program import Batch, Clear, Copy, If, Program, Stop, While, flat, instructions
 from ..ir.routine import Routine
+from ..tracing.symbol import SX
 from .tuning import Tuning, as_batch
 
 #: A vector is slow to load if it straddles two cache lines of this many bytes.
@@ -95,10 +96,14 @@ class Lanes:
             result.append(self._done[key][1])
         return result
 
+    def _value(self, flag: View) -> SX:
+        """The flag may be from another layout of the same workspace."""
+        return View(self._memory, flag.start, 1, flag.offsets).x
+
     def _masked_one(self, instruction: Program, depth: int) -> Program:
         assign, mask = self._memory.assign, self._masks[depth]
         if isinstance(instruction, Stop):
-            spared = ca.logic_not(ca.logic_and(mask.x, instruction.flag.x))
+            spared = ca.logic_not(ca.logic_and(mask.x, self._value(instruction.flag)))
             return assign({outer: outer.x * spared for outer in self._masks[: depth + 1]})
         if isinstance(instruction, If | While):
             if len(self._masks) == depth + 1:
@@ -106,7 +111,7 @@ class Lanes:
             inner, body = self._masks[depth + 1], self._masked(instruction.body, depth + 1)
 
             def narrow(lanes: View) -> Program:
-                return assign({inner: ca.logic_and(lanes.x, instruction.flag.x)})
+                return assign({inner: ca.logic_and(lanes.x, self._value(instruction.flag))})
 
             return [
                 narrow(mask),

@@ -89,7 +89,7 @@ class Accesses:
         #: Whether an instance loads what an earlier one has stored, as along a sweep.
         self.chained = bool((_first_row(self.stores, self.loads) < instance).any())
         #: The loads whose values are gone from the workspace once the call is over.
-        self.spoilt: Mask = (_first_row(self.stores[::-1], self.loads) <= instance[::-1]).any(axis=0)
+        self.spoilt: Mask = np.asarray((_first_row(self.stores[::-1], self.loads) <= instance[::-1]).any(axis=0))
 
 
 def _first_row(table: Indices, slots: Indices) -> Indices:

@@ -229,8 +229,8 @@ class LinearKernel:
 
     def linear(self, saved: Mask, *, transposed: bool, rare: bool) -> Derived:
         build = self._adjoint if transposed else self._tangent
-        writer = lambda: _Writer(self._tape.operations, self._saved(saved), self._arity)
-        return self._code(build.__name__, lambda: build(writer()), rare, saved)
+        writer = _Writer(self._tape.operations, self._saved(saved), self._arity)
+        return self._code(build.__name__, lambda: build(writer), rare, saved)
 
     def _tangent(self, writer: _Writer) -> Tape:
         operations = self._tape.operations

@@ -119,8 +119,8 @@ class Linearisation:
             case If(flag, body) if not self._changing[flag.start]:
                 self._flags.append(flag.start)
                 return self._node(body if self._w[flag.start] else [], evaluated=evaluated, repeated=repeated)
-            case If(flag, body):
-                return Branch(flag, self._node(body, evaluated=evaluated, repeated=repeated))
+            case If(_, body):
+                return Branch(program, self._node(body, evaluated=evaluated, repeated=repeated))
             case Batch() if not evaluated:
                 return Substitution(program, dataflow)
         if any(isinstance(x, Routine) for x in instructions([program, getattr(program, "factor", [])])):

@@ -11,7 +11,7 @@ not useful is zero.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -223,9 +223,9 @@ class Move(Node):
 
 
 class Branch(Node):
-    def __init__(self, flag: View, body: Node) -> None:
-        super().__init__(If(flag, body.record))
-        self._flag, self._body = flag, body
+    def __init__(self, branch: If, body: Node) -> None:
+        super().__init__(replace(branch, body=body.record))
+        self._branch, self._flag, self._body = branch, branch.flag, body
 
     def vary(self, varied: Mask) -> None:
         inside = varied.copy()
@@ -248,18 +248,17 @@ class Branch(Node):
         self._body.plan(plan)
         plan.live |= skipped
         self._taken = plan.memory.field()
-        self.record = If(self._flag, self._body.record)
-        self.replay = [Copy(self._taken, self._flag) if self.active else [], _if(self._flag, self._body.replay)]
+        self.record = replace(self._branch, body=self._body.record)
+        self.replay = [Copy(self._taken, self._flag) if self.active else [], self._if(self._flag, self._body.replay)]
         plan.live[self._flag.start] |= not _is_empty(self.replay)
 
     def linear(self, plan: Plan, *, transposed: bool) -> Program:
         order = -1 if transposed else 1
         body = [self._body.linear(plan, transposed=transposed), plan.zero(self._after)]
-        return [plan.zero(self._before), _if(self._taken, body[::order])][::order]
+        return [plan.zero(self._before), self._if(self._taken, body[::order])][::order]
 
-
-def _if(flag: View, body: Program) -> Program:
-    return [] if _is_empty(body) else If(flag, body)
+    def _if(self, flag: View, body: Program) -> Program:
+        return [] if _is_empty(body) else replace(self._branch, flag=flag, body=body)
 
 
 def _is_empty(program: Program) -> bool:
@@ -324,12 +323,14 @@ class Substitution(Node):
 
     def vary(self, varied: Mask) -> None:
         reads, _, writes = self._footprint
+        self._zeros = writes[~varied[writes]]
         varied[writes] = True
         self._vectors, self._coefficients = reads[varied[reads]], reads[~varied[reads]]
         self._in_vector = varied[self._offsets]
 
     def mark(self, useful: Mask) -> None:
         useful[self._vectors] = True
+        useful[self._zeros] = False
 
     def plan(self, plan: Plan) -> None:
         slots, self._moved = self._coefficients, 0
@@ -343,7 +344,7 @@ class Substitution(Node):
         offsets = (self._offsets + np.where(self._in_vector, plan.shift, self._moved)).tolist()
         shifted = Batch(self._batch.kernels, self._batch.counts, offsets)
         if not transposed:
-            return shifted
+            return [plan.zero(self._zeros), shifted]
         adjoints = {}
         for kernel, places in tables(self._batch):
             graph = graph_of(kernel)
@@ -352,4 +353,4 @@ class Substitution(Node):
         batch = Batch()
         for kernel, row in reversed(list(shifted.instances())):
             batch.append(adjoints[kernel], [row[k % kernel.arity] for k in adjoints[kernel].arguments])
-        return batch
+        return [batch, plan.zero(self._zeros)]

@@ -125,7 +125,10 @@ class _Convergence:
             return ca.sum1(ca.fabs(field.x))
 
         first, *others = corrections
-        self.measure = [memory.assign(add={size: norm(first)}), [memory.assign(add={whole: norm(x)}) for x in others]]
+        self.measure: Program = [
+            memory.assign(add={size: norm(first)}),
+            [memory.assign(add={whole: norm(x)}) for x in others],
+        ]
         # Two corrections are judged together, because those of a position and a momentum may take turns.
         pair, peak, reach = size.x + last.x, ca.fmax(largest.x, size.x), ca.fmax(scale.x, size.x + whole.x)
         settled = ca.logic_or(pair <= 4 * EPSILON * peak, extrapolate * (size.x**2 <= EPSILON * last.x * peak))
