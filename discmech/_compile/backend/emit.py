@@ -7,7 +7,6 @@ takes the next offset of each argument from the table.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -124,17 +123,22 @@ class Writer:
                 self.store(detail[0], detail[1], values[operands[0]], adds=name == "add")
             values.append(value)
 
-    def source(self) -> str:
+    def source(self, block: int) -> str:
+        """With at most `block` instructions in each basic block. LLVM would join them if their branches were plain."""
         self._lines, self._bases = [], {}
         self.body()
-        body, self._lines = "\n".join(self._lines), []
+        blocks = ["\n".join(self._lines[k : k + block]) for k in range(0, len(self._lines), block)]
+        body = "".join(f"br i1 %any, label %b{k}, label %done\nb{k}:\n{text}\n" for k, text in enumerate(blocks[1:]))
+        body, last = "\n".join([*blocks[:1], body]), f"b{len(blocks) - 2}" if body else "loop"
+        self._lines = []
         return f"""
 define void @{self.name}(ptr noalias %w, ptr noalias %table, i64 %count) nounwind {{
 entry:
+%any = icmp sgt i64 %count, 0
 br label %loop
 loop:
-%row = phi ptr [%table, %entry], [%next_row, %loop]
-%left = phi i64 [%count, %entry], [%next_left, %loop]
+%row = phi ptr [%table, %entry], [%next_row, %{last}]
+%left = phi i64 [%count, %entry], [%next_left, %{last}]
 {body}
 %next_row = getelementptr i32, ptr %row, i64 {self.stride}
 %next_left = sub i64 %left, 1
@@ -145,11 +149,8 @@ ret void
 }}"""
 
 
-def module(writers: Iterable[Writer]) -> str:
-    """The kernels, and the functions that they call."""
-    sources, called = [], set()
-    for writer in writers:
-        sources.append(writer.source())
-        names = {name for name, _, _ in writer.kernel.operations if name in LIBRARY or name in _INTRINSICS}
-        called |= {(name, width) for name in names for width in (1, writer.width)}
-    return "\n".join([*(_declaration(*function) for function in sorted(called)), *sources])
+def module(writer: Writer, block: int) -> str:
+    """The kernel, and the functions that it calls."""
+    names = {name for name, _, _ in writer.kernel.operations if name in LIBRARY or name in _INTRINSICS}
+    called = sorted({(name, width) for name in names for width in (1, writer.width)})
+    return "\n".join([*(_declaration(*function) for function in called), writer.source(block)])

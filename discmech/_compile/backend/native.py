@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -18,8 +19,12 @@ from .simd import SimdKernel, SimdWriter
 
 #: How many libraries stay compiled after the last model that uses them has gone.
 _KEPT = 64
-#: LLVM's optimising back end takes quadratic time on long straight-line code, so it gets only short kernels.
+#: The most operations in a kernel that is optimised.
 _OPTIMISED_SIZE = 6000
+#: LLVM takes quadratic time on a basic block, so a kernel is cut into blocks of this many instructions.
+_BLOCK = 500
+#: That makes optimised code some 3% slower, so it is spared up to this many operations.
+_UNCUT_SIZE = 3000
 
 
 _recent: OrderedDict[Library, None] = OrderedDict()
@@ -42,15 +47,16 @@ class Library:
         weakref.finalize(self, engine.close).atexit = False
         writers = {k.name: SimdWriter(k) if isinstance(k, SimdKernel) else emit.Writer(k, width) for k in kernels}
         for writer in writers.values():
-            code = stored(("machine code", writer.name, optimise), partial(_object_file, writer, machine))
+            code = stored(("machine code", writer.name, optimise), partial(_object_file, writer, machine, optimise))
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         self.addresses: dict[str, int] = {name: engine.get_function_address(x.name) for name, x in writers.items()}
 
 
-def _object_file(writer: emit.Writer, machine: Any) -> bytes:
+def _object_file(writer: emit.Writer, machine: Any, optimise: bool) -> bytes:
+    text = emit.module(writer, sys.maxsize if optimise and writer.kernel.size <= _UNCUT_SIZE else _BLOCK)
     # A context keeps every constant that it has seen, so each module gets its own.
-    with llvm.create_context() as context, llvm.parse_assembly(emit.module([writer]), context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         return bytes(machine.emit_object(module))
 

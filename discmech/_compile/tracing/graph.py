@@ -11,7 +11,7 @@ import numpy as np
 from ..._checks import Array
 from ..lock import locked
 from ..reuse import Recent, fingerprint, stored
-from .symbol import SX, Symbol, column, elements
+from .symbol import SX, Symbol, choose, column, elements
 
 #: Operations whose result is constant between jumps.
 STEPS = {ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_NOT, ca.OP_AND, ca.OP_OR}
@@ -144,7 +144,7 @@ def _bound(symbols: SX, expression: SX) -> Any:
         if node.op in STEPS:
             bounds.append(0.0)
         elif node.op == ca.OP_IF_ELSE_ZERO:
-            bounds.append(np.where(operands[0], inherited[1], 0.0))
+            bounds.append(choose(operands[0], inherited[1], 0.0))
         elif node.op in (ca.OP_ADD, ca.OP_SUB, ca.OP_NEG) or not operands:
             bounds.append(sum(inherited) if operands else abs(value))
         elif node.op == ca.OP_MUL:
@@ -153,7 +153,7 @@ def _bound(symbols: SX, expression: SX) -> Any:
             slopes = partials(node.op, *operands)
             # An infinite slope, as of sqrt at zero, says nothing: leave it out.
             terms = [abs(slope) * bound for slope, bound in zip(slopes, inherited, strict=True)]
-            bounds.append(sum((np.where(term < np.inf, term, 0.0) for term in terms), abs(value)))
+            bounds.append(sum((choose(term < np.inf, term, 0.0) for term in terms), abs(value)))
     return ca.Function("bound", [inputs], [column([bounds[i] for i in graph.outputs])])
 
 
