@@ -137,7 +137,7 @@ def sensible_step(problem: Problem) -> float:
     h = _round_down(min(map(limit, [problem, *states_at(problem, first / 4, np.linspace(problem.t0, ahead, 7)[1:])])))
     for _ in range(4):
         try:
-            integrate(problem, h=h, t_end=ahead, save_every=2**60, save_states=False, progress=False)
+            integrate(problem, h=h, t_end=ahead, save_every=2**60, save_states=False)
         except StepError:
             h = _round_down(h / 2)
         else:

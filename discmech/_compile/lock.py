@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .clock import timed
+
 
 class _Work(threading.local):
     """What this thread has compiled so far."""
@@ -33,9 +35,9 @@ def locked() -> Iterator[None]:
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """As `locked`, and count the time as compilation. That includes the wait for another thread's."""
+    """As `locked`, and count and show the time as compilation. That includes the wait for another thread's."""
     started = time.perf_counter()
-    with _lock:
+    with timed("compiling", None) as clock, _lock:
         work.depth += 1
         try:
             yield
@@ -43,3 +45,4 @@ def compiling() -> Iterator[None]:
             work.depth -= 1
             if not work.depth:
                 work.seconds += time.perf_counter() - started
+                clock.stage = ""

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
+from .._compile import clock
 from .._errors import printable
-
-#: Seconds before a bar that nobody asked for appears.
-_PATIENCE = 1.0
 
 
 class _Listening(threading.local):
@@ -31,55 +28,38 @@ def reporting_to(report: Callable[[float], None]) -> Iterator[None]:
     """Meanwhile, this thread's runs show no bar of their own, and `report` their share done instead."""
     before, _listening.report = _listening.report, report
     try:
-        yield
+        with clock.timed("", False):
+            yield
     finally:
         _listening.report = before
 
 
 def _shown(wanted: bool | None) -> bool:
-    return not _listening.report and bool(wanted or (wanted is None and sys.stderr and sys.stderr.isatty()))
-
-
-def waiting(label: str, wanted: bool | None) -> AbstractContextManager[None]:
-    """Show the time that passes in work of an unknown length, once that is long."""
-    return _clock(label) if _shown(wanted) else nullcontext()
+    return not _listening.report and (clock.on_terminal() if wanted is None else wanted)
 
 
 @contextmanager
-def _clock(label: str) -> Iterator[None]:
-    started, ended = time.perf_counter(), threading.Event()
-
-    def show() -> None:
-        if not ended.wait(_PATIENCE):
-            from rich.console import Console
-            from rich.text import Text
-
-            console, text = Console(stderr=True, markup=False, highlight=False), printable(label)
-            if not console.is_terminal:
-                return console.print(f"{text} ...")
-            with console.status("") as status:
-                while not ended.wait(0.1):
-                    status.update(Text(f"{text}, {time.perf_counter() - started:.0f} s"))
-
-    thread = threading.Thread(target=show, daemon=True)
-    thread.start()
-    try:
+def waiting(label: str, wanted: bool | None) -> Iterator[None]:
+    """Show the time that passes in work of an unknown length, once that is long."""
+    with clock.timed(label, False if _listening.report else wanted) as timer:
+        timer.wake()
         yield
-    finally:
-        ended.set()
-        thread.join()
 
 
-def progress_bar(label: str, total: int, wanted: bool | None) -> AbstractContextManager[Callable[[int], None]]:
+@contextmanager
+def progress_bar(label: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
     """Gives a function to report the steps done. By default, only a long run on a terminal shows it."""
-    if outer := _listening.report:
-        return nullcontext(lambda done: outer(done / max(total, 1)))
-    return _bar(label, total, wanted) if _shown(wanted) else nullcontext(lambda done: None)
+    with clock.timed(label, False):  # what compiles meanwhile must not draw over the bar
+        if outer := _listening.report:
+            yield lambda done: outer(done / max(total, 1))
+        else:
+            with _bar(label, total, wanted) if _shown(wanted) else nullcontext(lambda done: None) as report:
+                yield report
 
 
 @contextmanager
 def _bar(label: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
-    due = time.perf_counter() + (0.0 if wanted else _PATIENCE)
+    due = time.perf_counter() + (0.0 if wanted else clock.PATIENCE)
     bar = None
 
     def report(done: int) -> None:

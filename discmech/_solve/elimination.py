@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._compile.clock import report
 from .._compile.ir.kernel import Code
 from .._compile.ir.memory import Memory, View
 from .sweep import Sweep, Table
@@ -171,6 +172,7 @@ class Elimination:
             matrix.tile(position[i], position[j], Form(sizes[i], sizes[j], pattern))
 
         for k, node in enumerate(order):
+            report("planning the sparse solve", k / len(order))
             if node < leaders:
                 factoring.end_group()
                 substituting.end_group()

@@ -39,7 +39,7 @@ def states_at(problem: Problem, h: float, times: Iterable[float]) -> Iterator[Pr
     for end in times:
         try:
             with recording(quiet=True):
-                run = integrate(problem, "del", h=h, t_end=end, save_every=2**60, progress=False)
+                run = integrate(problem, "del", h=h, t_end=end, save_every=2**60)
         except StepError:
             return
         fibre = run.p if model_of(problem).hamiltonian else run.v
@@ -66,7 +66,7 @@ def telling_states(problem: Problem, h: float, t_end: float) -> list[Problem]:
     try:
         with recording(quiet=True):
             every = 1 + int(steps // 20_000)
-            run = integrate(problem, "del", h=h, t_end=end, save_every=every, save_states=False, progress=False)
+            run = integrate(problem, "del", h=h, t_end=end, save_every=every, save_states=False)
     except StepError as error:
         run = error.trajectory
     if len(run.t) < 2:

@@ -148,3 +148,12 @@ def test_code_for_models_that_are_gone_is_freed(monkeypatch):
         return len(set(native._compiled.values()))
 
     assert libraries_after([2.1, 2.2]) >= libraries_after([2.3, 2.4, 2.5, 2.6, 2.7])
+
+
+def test_cutting_kernels_into_basic_blocks_keeps_every_bit(monkeypatch):
+    whole = dm.integrate(dm.models.double_spherical_pendulum(), h=0.01, t_end=0.5)
+    monkeypatch.setenv("DISCMECH_CACHE", "off")
+    for name, value in {"_BLOCK": 7, "_UNCUT_SIZE": 0, "_compiled": {}}.items():
+        monkeypatch.setattr(native, name, value)
+    assert_same_run(dm.integrate(dm.models.double_spherical_pendulum(), h=0.01, t_end=0.5), whole)
+    assert native._compiled

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import discmech as dm
+from discmech._compile import clock
 from discmech._results import expressions
-from discmech._run import autosave, driver, progress
+from discmech._run import autosave, driver
 
 from support.examples import assert_close, pendulum
 
@@ -187,7 +188,7 @@ def test_resuming_warns_of_an_expression_that_only_may_have_changed(monkeypatch)
 
 def test_a_long_compilation_is_shown(monkeypatch, capsys):
     begin = driver.begin
-    monkeypatch.setattr(progress, "_PATIENCE", 0.0)
+    monkeypatch.setattr(clock, "PATIENCE", 0.0)
     monkeypatch.setattr(driver, "begin", lambda *given, **options: time.sleep(0.5) or begin(*given, **options))
     dm.integrate(pendulum(), h=0.1, progress=True)
     assert "compiling del" in capsys.readouterr().err

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import discmech as dm
-from discmech._run import progress
+from discmech._compile import clock
 
 from support.examples import ALL, CONSTRAINED, assert_close, double_pendulum, kepler, pendulum
 
@@ -181,7 +181,7 @@ def test_threads_share_a_system():
 
 
 def test_the_progress_bar_shows_on_a_terminal_or_on_request(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_PATIENCE", 0.0)
+    monkeypatch.setattr(clock, "PATIENCE", 0.0)
     dm.integrate(pendulum(), h=0.01)
     assert capsys.readouterr().err == ""
     dm.integrate(pendulum(), h=0.01, progress=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from ..clock import report
 from ..ir.kernel import Code
 from ..lock import compiling, work
 from ..reuse import processor, stored
@@ -46,7 +47,10 @@ class Library:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         weakref.finalize(self, engine.close).atexit = False
         writers = {k.name: SimdWriter(k) if isinstance(k, SimdKernel) else emit.Writer(k, width) for k in kernels}
+        done, total = 0, sum(kernel.size for kernel in kernels)
         for writer in writers.values():
+            report("making machine code", done / total)
+            done += writer.kernel.size
             code = stored(("machine code", writer.name, optimise), partial(_object_file, writer, machine, optimise))
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()

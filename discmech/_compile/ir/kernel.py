@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import casadi as ca
 
+from ..clock import report
 from ..lock import locked
 from ..reuse import Recent, fingerprint, stored
 from ..tracing.graph import LOWEST, Graph, Node, simplified
@@ -79,6 +80,7 @@ class Kernel(Code):
         key = "kernel", fingerprint(function), tuple(loads), tuple(stores), overlaps
 
         def select() -> Code:
+            report(f"simplifying {function.n_instructions():,} operations")
             return Code(_Selection(Graph(inputs, outputs), loads, stores, overlaps).operations, len(regions))
 
         code, self._function = _kernels.get(

@@ -9,6 +9,7 @@ import casadi as ca
 import numpy as np
 
 from ..._checks import Array
+from ..clock import report
 from ..lock import locked
 from ..reuse import Recent, fingerprint, stored
 from .symbol import SX, Symbol, choose, column, elements
@@ -134,6 +135,7 @@ def round_off(expression: SX) -> SX:
 
 
 def _bound(symbols: SX, expression: SX) -> Any:
+    report("bounding rounding errors")
     # On new symbols, so that its first caller gets the same expression as any later one.
     graph, inputs = Graph(symbols, expression), ca.SX.sym("x", symbols.numel())
     values = graph.values(inputs)
