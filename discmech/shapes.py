@@ -1,5 +1,5 @@
 """The shapes of a `Body`, and of a mechanism's ground."""
 
-from ._multibody.shapes import Box, Capsule, Plane, Sphere
+from ._multibody.shapes import Box, Capsule, Cylinder, Plane, Sphere
 
-__all__ = ["Box", "Capsule", "Plane", "Sphere"]
+__all__ = ["Box", "Capsule", "Cylinder", "Plane", "Sphere"]

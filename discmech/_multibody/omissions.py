@@ -9,20 +9,21 @@ import numpy as np
 
 from .._checks import Array
 from .._warnings import listed
-from . import rotations
+from .contact.rigid.geometry import CYLINDER, SEGMENT
+from .contact.rigid.solids import BODY, KIND, OVERLAPS, Solids
 from .elements import Force
 from .friction import JointFriction
 from .joints import Weld
 from .monitors import Peaks, Watched
 from .parts import Parts, Use
-from .shapes import Cylinder, Plane, Shape
+from .shapes import Cylinder
 
 #: Peaks are never negative, so coordinates are watched from this far below zero.
 _BELOW = 1e6
 #: A joint has moved once its range of motion is more than this.
 _STILL = 1e-6
-#: Shares of a cylinder's radius: the gap at which it touches, and the error that matters there.
-_TOUCHING, _MISSHAPEN = 0.01, 0.05
+#: The share of a radius within which shapes count as touching, and how many pairs with a cylinder are followed.
+_TOUCHING, _MOST_PAIRS = 0.02, 200
 
 
 def _extremes(joint: Any) -> Any:
@@ -60,45 +61,47 @@ def moving_joints(parts: Parts) -> Watched:
     return [Use(_extremes, (), (k,), {}, f"joint {names[k]!r}", k) for k in rubbing | unbounded], describe
 
 
-def _solid(shape: Shape) -> bool:
-    return shape.friction is not None or shape.restitution is not None
+def _cylinder_pairs(parts: Parts) -> tuple[list[Use], list[list[int]]]:
+    """What watches each cylinder beside each shape but a plane, and for each such pair the bodies of its cylinders.
 
-
-def _shape_error(body: Any, centre: Any, axis: Any, size: Any, normal: Any, point: Any) -> Any:
-    """How far apart a cylinder and the capsule that stands for it would hold a plane, if either touches it."""
-    radius, half = size[0], size[1] / 2
-    height, tilt = normal @ (body.position + body.rotation @ centre - point), np.abs(normal @ body.rotation @ axis)
-    cylinder = tilt * half + radius * np.sqrt(np.maximum(1 - tilt**2, 0))
-    capsule = tilt * np.maximum(half - radius, 0) + radius
-    touching = height - np.maximum(cylinder, capsule) < _TOUCHING * radius
-    return np.where(touching, np.abs(cylinder - capsule) / radius, 0.0)
+    If there are too many, nothing is watched, and the one entry has the bodies of all cylinders.
+    """
+    owners = [k for k, shapes in enumerate(parts.shapes) if any(isinstance(x, Cylinder) for x in shapes)]
+    if not owners or not parts.collides:
+        return [], []
+    solids = Solids(parts)
+    pairs = solids.pairs(_MOST_PAIRS, first=CYLINDER)
+    if pairs is None:
+        return [], [owners]
+    uses, cylinders = [], solids.table[:, KIND] == CYLINDER
+    # A cylinder can touch only where the capsule around it does.
+    around = np.where(cylinders, SEGMENT, solids.table[:, KIND])
+    data = solids.data * np.append(np.ones(15), 1 + _TOUCHING)
+    for n, pair in enumerate(pairs):
+        bodies, overlap = tuple(solids.table[pair, BODY].tolist()), OVERLAPS[SEGMENT, around[pair[1]]]
+        uses.append(Use(overlap, bodies, (), {"_shapes": data[pair]}, solids.between(*pair), n))
+    return uses, [solids.table[pair[cylinders[pair]], BODY].tolist() for pair in pairs]
 
 
 def colliding_shapes(parts: Parts) -> Watched:
-    """Only a cylinder on a fixed plane is followed. Any other inexact shape counts as soon as it could collide."""
-    floors = [shape for shape in parts.ground if isinstance(shape, Plane) and _solid(shape)]
-    obstacles = sum(_solid(shape) for shapes in parts.shapes for shape in shapes) > len(floors)
-    names, moving = [*map(repr, parts.body_names), "the ground"], _clusters(parts) >= 0
-    cylinders = [(k, x) for k, shapes in enumerate(parts.shapes) for x in shapes if isinstance(x, Cylinder)]
+    """A cylinder counts once it is near another shape that is no plane, and a mesh as soon as it could collide."""
+    names, (uses, owners) = [*map(repr, parts.body_names), "the ground"], _cylinder_pairs(parts)
     meshed = [names[k] for k, body in enumerate(parts.bodies) if body._meshed and body.shapes]
-    pairs = [(k, shape, floor) for k, shape in cylinders for floor in floors if moving[k]]
+    followed = bool(uses)
 
     def describe(peaks: Peaks) -> str | None:
-        touched = [k for n, (k, _, _) in enumerate(pairs) if peaks[n][0] > _MISSHAPEN]
-        rounded = [names[k] for k in dict.fromkeys([k for k, _ in cylinders] if obstacles else touched)]
-        faults = [f"Cylinders collide as capsules, without their rims: {listed(rounded)}."] if rounded else []
+        near = [k for n, bodies in enumerate(owners) if not followed or peaks[n][0] > 0 for k in bodies]
+        faults = []
+        if rounded := [names[k] for k in dict.fromkeys(near)]:
+            faults.append(f"Cylinders collide as capsules with all but planes, without their rims: {listed(rounded)}.")
         if meshed:
             faults.append(f"Meshes and faulty shapes do not collide, so other shapes stood for them: {listed(meshed)}.")
         return (
             " ".join([*faults, "Where that matters, give those links boxes, spheres or capsules."]) if faults else None
         )
 
-    uses = []
-    for n, (k, shape, floor) in enumerate(pairs):
-        own = {"centre": shape.position, "axis": rotations.matrix(shape.quaternion)[:, 2], "size": shape.size}
-        uses.append(Use(_shape_error, (k,), (), own | {"normal": floor.normal, "point": floor.position}, names[k], n))
-    if parts.collides and (meshed or (cylinders and obstacles)):
-        uses.append(Use(lambda body: 0.0, (0,), (), {}, "the shapes", len(pairs)))  # so that the run asks
+    if parts.collides and (meshed or owners) and not uses:
+        uses = [Use(lambda body: 0.0, (0,), (), {}, "the shapes", 0)]  # so that the run asks
     return uses, describe
 
 

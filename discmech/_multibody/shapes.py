@@ -116,7 +116,10 @@ class Capsule(_Round):
 
 
 class Cylinder(_Round):
-    """A cylinder along the shape's z axis. It collides as the capsule within it, or as a sphere of its radius."""
+    """A cylinder of that `radius` and `length`, in m, along the shape's z axis. It stands and rolls on planes.
+
+    It meets any other shape as the capsule within it, or as a sphere of its radius if it is too short for one.
+    """
 
 
 class Plane(Shape):

@@ -5,7 +5,18 @@ import pytest
 from scipy.optimize import lsq_linear
 from scipy.spatial.transform import Rotation
 
-from discmech._multibody.contact.rigid.geometry import BOX, MEETINGS, NONE, PLANE, Placed, box_box, segment_box
+from discmech._multibody.contact.rigid.geometry import (
+    BOX,
+    CYLINDER,
+    MEETINGS,
+    NONE,
+    PLANE,
+    SEGMENT,
+    Placed,
+    box_box,
+    plane_cylinder,
+    segment_box,
+)
 
 from support.examples import assert_close
 
@@ -29,7 +40,7 @@ def point(x):
     return Placed(x, np.eye(3), np.zeros(3), 0.0)
 
 
-@pytest.mark.parametrize("kinds", MEETINGS)
+@pytest.mark.parametrize("kinds", [kinds for kinds in MEETINGS if CYLINDER not in kinds])
 def test_shapes_that_are_brought_together_touch_where_the_optimiser_says(kinds):
     random, tried = np.random.default_rng(0), 0
     while tried < 60:
@@ -57,6 +68,27 @@ def test_shapes_that_are_brought_together_touch_where_the_optimiser_says(kinds):
         assert_close([found, nearest.gap], distance, 1e-9)
         assert_close(nearest.normal, direction, 1e-4)
         assert_close([apart(x, point(nearest.point))[0] for x in (solid, b)], distance / 2, 1e-9)
+
+
+def test_a_cylinder_touches_a_plane_at_the_lowest_point_of_its_rims():
+    random, angles = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 20_000)
+    for _ in range(20):
+        plane, b = shape(PLANE, random), shape(CYLINDER, random)._replace(half=np.array([0, 0, 0.2]))
+        rim = 0.3 * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
+        points = b.position + np.vstack([rim + b.half, rim - b.half]) @ b.axes.T
+        distance, touches = plane_cylinder(plane, b)
+        assert_close(distance, ((points - plane.position) @ plane.axes[:, 2]).min(), 5e-9)
+        for touch in touches:
+            x, y, z = (touch.point + touch.gap / 2 * touch.normal - b.position) @ b.axes
+            assert_close([np.hypot(x, y), abs(z)], [0.3, 0.2], 1e-14)
+
+
+@pytest.mark.parametrize("other", [SEGMENT, BOX])
+def test_a_cylinder_meets_other_shapes_as_the_capsule_within_it(other):
+    random = np.random.default_rng(0)
+    a, b = shape(CYLINDER, random)._replace(half=np.array([0, 0, 0.8])), shape(other, random)
+    b = b._replace(position=a.position + 3 * a.axes[:, 2])
+    assert_close(MEETINGS[CYLINDER, other](a, b)[0], apart(a._replace(half=np.array([0, 0, 0.5])), b)[0], 1e-12)
 
 
 def corners(touches):

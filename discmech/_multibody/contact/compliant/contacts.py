@@ -17,6 +17,7 @@ from ...body import GROUND
 from ...forces import Signal
 from ...shapes import Shape
 from .hertz import HERTZ
+from .rims import ROLLING, face_points, rims
 from .stick_slip import STICK_SLIP
 from .surfaces import NEAREST
 from .touch import Law
@@ -38,8 +39,9 @@ class Solid:
 
 @dataclass(frozen=True)
 class Pair:
-    """A point in the first body's axes, and a shape of the second."""
+    """A point in the first body's axes, or a rim there, and a shape of the second."""
 
+    law: Law
     point: Array
     surface: Shape
     coefficients: Mapping[str, Signal]
@@ -47,7 +49,6 @@ class Pair:
 
 class Contact(ABC):
     joints: tuple[str, ...] = ()
-    _law: Law
     _coefficients: dict[str, Signal]
 
     def __init__(self, first: str, second: str, name: str | None) -> None:
@@ -92,13 +93,12 @@ class Contact(ABC):
 class PointContact(Contact):
     """Points of the body `first` that press on, slide over and stick to the shapes of `second` (Wendlandt 1997, 5.2).
 
-    The points are the corners of its boxes, or else the `points`, in world axes as assembled. Each has the normal
+    The points are the `points`, in world axes as assembled, or else the corners of its boxes. Without either, its
+    cylinders stand and roll on planes, each by its rims' lowest points and four on each face. Each point has the normal
     `stiffness` and `damping`. It slides with the coefficient `friction` until it is slower than `threshold`. Then a
     tangential spring and damper hold it, up to `static_friction`. Each of these three is by default its namesake.
     Any coefficient may be a function of `t`, and of the mechanism's parameters by name.
     """
-
-    _law = STICK_SLIP
 
     def __init__(
         self,
@@ -132,12 +132,28 @@ class PointContact(Contact):
 
     def _pairs(self, first: Solid, second: Solid) -> list[Pair]:
         if self._points is None:
-            boxes = self._shapes(0, first, ["box"], ", or else `points`")
+            shapes = self._shapes(0, first, ["box", "cylinder"], ", or else `points`")
+            if not (boxes := [shape for shape in shapes if shape.kind == "box"]):
+                return self._of_cylinders(shapes, self._shapes(1, second, list(NEAREST)))
             points = np.vstack([(_CORNERS * x.size) @ rotations.matrix(x.quaternion).T + x.position for x in boxes])
         else:
             points = (self._points - first.centre) @ first.rotation
         surfaces = self._shapes(1, second, list(NEAREST))
-        return [Pair(point, surface, self._coefficients) for surface in surfaces for point in points]
+        return [Pair(STICK_SLIP, point, surface, self._coefficients) for surface in surfaces for point in points]
+
+    def _of_cylinders(self, cylinders: Sequence[Shape], surfaces: Sequence[Shape]) -> list[Pair]:
+        for shape in (shape for shape in surfaces if shape.kind != "plane"):
+            raise ModelError(
+                f"In {self!r}, a cylinder can touch only planes, and {self.bodies[1]!r} has a {type(shape).__name__}. "
+                "Give `points`, or use solid shapes."
+            )
+        return [
+            Pair(law, point, surface, self._coefficients)
+            for surface in surfaces
+            for cylinder in cylinders
+            for law, points in ((ROLLING, rims(cylinder)), (STICK_SLIP, face_points(cylinder)))
+            for point in points
+        ]
 
 
 class HertzContact(Contact):
@@ -148,8 +164,6 @@ class HertzContact(Contact):
     that program does. `friction` is Coulomb's, and is viscous below the slip speed `threshold`. These last two may
     be functions of `t`, and of the mechanism's parameters by name.
     """
-
-    _law = HERTZ
 
     def __init__(
         self,
@@ -188,7 +202,7 @@ class HertzContact(Contact):
             for sphere in spheres:
                 curvature = np.sum(1 / np.concatenate([sphere.size, surface.size]))
                 own = {"stiffness": 4 / 3 * self._modulus / np.sqrt(curvature), "radius": sphere.size[0]}
-                pairs.append(Pair(sphere.position, surface, self._coefficients | own))
+                pairs.append(Pair(HERTZ, sphere.position, surface, self._coefficients | own))
         return pairs
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -13,8 +13,8 @@ from ...._checks import Array, Indices
 from ...._model.model import Monitor, TracedTerm
 from ...._warnings import listed
 from ...parts import Parts, Use
-from ..rigid.geometry import BOX, MEETINGS, PLANE
-from ..rigid.solids import form_of, placed, row_of
+from ..rigid.geometry import BOX
+from ..rigid.solids import OVERLAPS, form_of, row_of
 from .contacts import Contact, PointContact
 from .touch import WATCHED, Touch
 
@@ -33,18 +33,6 @@ def out_of_range(touch: Touch) -> Any:
     return np.max(np.stack(below))
 
 
-def _overlap(kinds: tuple[int, int]) -> Callable[..., Any]:
-    def depth(a: Any, b: Any, _shapes: Any) -> Any:
-        return -MEETINGS[kinds](*(placed(x.position, x.rotation, row) for x, row in zip((a, b), _shapes, strict=True)))[
-            0
-        ]
-
-    return depth
-
-
-_OVERLAPS = {kinds: _overlap(kinds) for kinds in MEETINGS if BOX in kinds and PLANE not in kinds}
-
-
 def crossings(parts: Parts, contacts: Mapping[str, Contact]) -> Iterator[tuple[Use, str, float]]:
     """The overlap of each box with each surface that its corners alone cannot keep it from.
 
@@ -58,10 +46,10 @@ def crossings(parts: Parts, contacts: Mapping[str, Contact]) -> Iterator[tuple[U
         for box, other in product(*(parts.shapes[k] for k in bodies)):
             kinds = form_of(other)[0], BOX
             key = frozenset([(bodies[0], box), (bodies[1], other)])
-            if box.kind == "box" and other.kind != "cylinder" and kinds in _OVERLAPS and key not in seen:
+            if box.kind == "box" and other.kind not in ("cylinder", "plane") and key not in seen:
                 seen.add(key)
                 rows = np.array([row_of(other), row_of(box)])
-                use = Use(_OVERLAPS[kinds], bodies[::-1], (), {"_shapes": rows}, f"the contact {name!r}", count)
+                use = Use(OVERLAPS[kinds], bodies[::-1], (), {"_shapes": rows}, f"the contact {name!r}", count)
                 yield use, name, float((rows[:, 12:15].min(axis=1) + rows[:, 15]).min())
                 count += 1
 

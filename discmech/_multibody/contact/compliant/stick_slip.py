@@ -30,7 +30,7 @@ from .touch import (
 )
 
 
-class _Memory(NamedTuple):
+class Memory(NamedTuple):
     """A contact's discrete states, as they were set at the `time`, when the point was at `x`.
 
     A point that is not anchored has in place of its `anchor` where it was a step before.
@@ -44,7 +44,7 @@ class _Memory(NamedTuple):
     anchor: Any
 
     @classmethod
-    def of(cls, touch: Touch) -> _Memory:
+    def of(cls, touch: Touch) -> Memory:
         mode, time, gap = touch.discrete_states[:3]
         return cls(mode, time, gap, *touch.discrete_states[3:].reshape(3, 3))
 
@@ -54,7 +54,11 @@ class _Memory(NamedTuple):
 
 
 def _where(touch: Touch) -> Any:
-    return (touch.position - touch.second.position) @ touch.second.rotation
+    return touch.path[0] if touch.path else (touch.position - touch.second.position) @ touch.second.rotation
+
+
+def _velocity(touch: Touch, x: Any) -> Any:
+    return touch.path[1] if touch.path else touch.first._rate(x)
 
 
 def _surface(touch: Touch, x: Any, last: Any) -> tuple[Any, Any]:
@@ -64,16 +68,16 @@ def _surface(touch: Touch, x: Any, last: Any) -> tuple[Any, Any]:
     return gap, touch.axes @ normal
 
 
-def _springs(law: Any, memory: _Memory, x: Any, velocity: Any) -> tuple[Any, Any]:
+def _springs(law: Any, memory: Memory, x: Any, velocity: Any) -> tuple[Any, Any]:
     """The normal force and the anchor's pull, before either is limited."""
     n = memory.normal
     push = -(law.stiffness * (memory.gap + (x - memory.x) @ n) + law.damping * (velocity @ n))
     return push, -tangential(law.tangential_stiffness * (x - memory.anchor) + law.tangential_damping * velocity, n)
 
 
-def _world_force(touch: Touch, memory: _Memory) -> Any:
+def _world_force(touch: Touch, memory: Memory) -> Any:
     law, x = touch.law, _where(touch)
-    velocity = touch.first._rate(x)
+    velocity = _velocity(touch, x)
     push, pull = _springs(law, memory, x, velocity)
     push = np.where((memory.mode > APART) & (push > 0), push, 0.0)
     held, sliding = (
@@ -88,17 +92,17 @@ def _is_slow(touch: Touch, velocity: Any, normal: Any) -> Any:
     return slip @ slip <= touch.law.threshold**2
 
 
-def _first(touch: Touch) -> _Memory:
+def _first(touch: Touch) -> Memory:
     """A point that starts in contact and at rest is stuck. If it was stuck there before, it keeps its anchor."""
-    old, x = _Memory.of(touch), _where(touch)
+    old, x = Memory.of(touch), _where(touch)
     gap, normal = _surface(touch, x, 0 * x)
-    mode = np.select([gap >= 0, _is_slow(touch, touch.first._rate(x), normal)], [APART, STUCK], SLIDING)
+    mode = np.select([gap >= 0, _is_slow(touch, _velocity(touch, x), normal)], [APART, STUCK], SLIDING)
     unmoved = (x - old.x) @ (x - old.x) <= 1e-24 * (x @ x + touch.point @ touch.point)
-    return _Memory(mode, touch.t, gap, normal, x, np.where(old.anchored & unmoved, old.anchor, x))
+    return Memory(mode, touch.t, gap, normal, x, np.where(old.anchored & unmoved, old.anchor, x))
 
 
-def _next(touch: Touch) -> _Memory:
-    law, old, x = touch.law, _Memory.of(touch), _where(touch)
+def _next(touch: Touch) -> Memory:
+    law, old, x = touch.law, Memory.of(touch), _where(touch)
     gap, normal = _surface(touch, x, old.normal)
     no_step = abs(touch.t - old.time) <= 1e-13 * abs(touch.t)
     velocity = (x - old.x) / np.where(no_step, 1.0, touch.t - old.time)
@@ -121,11 +125,11 @@ def _next(touch: Touch) -> _Memory:
     )
     anchored = (mode == STICKING) | (mode == STUCK)
     anchor = np.where(no_step, old.anchor, np.where(anchored, x + spring / law.tangential_stiffness, old.x))
-    return _Memory(mode, touch.t, gap, normal, x, anchor)
+    return Memory(mode, touch.t, gap, normal, x, anchor)
 
 
 def _force(touch: Touch) -> Any:
-    return touch.loads(_world_force(touch, _Memory.of(touch)), touch.position)
+    return touch.loads(_world_force(touch, Memory.of(touch)), touch.position)
 
 
 def _report(touch: Touch) -> Any:
@@ -135,7 +139,7 @@ def _report(touch: Touch) -> Any:
 
 
 def _watch(touch: Touch) -> Any:
-    memory = _Memory.of(touch)
+    memory = Memory.of(touch)
     last = np.where(memory.anchored, memory.x, memory.anchor)
     before, gap = _surface(touch, last, memory.normal)[0], memory.gap
     # The step in which a point leaves may still be speeding it up, so the next counts too.

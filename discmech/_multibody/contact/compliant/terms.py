@@ -97,9 +97,9 @@ def with_contacts(model: Model, parts: Parts, parametrisation: Parametrisation, 
                 "_origin": pair.surface.position,
                 "_axes": rotations.matrix(pair.surface.quaternion),
             }
-            taps = range(discrete_states, discrete_states := discrete_states + contact._law.discrete_states)
+            taps = range(discrete_states, discrete_states := discrete_states + pair.law.discrete_states)
             for role, uses in roles.items():
-                if law := getattr(contact._law, role):
+                if law := getattr(pair.law, role):
                     function = function_for(law, pair.surface.kind, signals, role == "watch")
                     uses.append(
                         Use(function, bodies, (), parameters, f"point {k} of the contact {name!r}", len(owners), taps)

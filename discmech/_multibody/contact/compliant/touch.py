@@ -38,6 +38,8 @@ class Touch:
     law: Any
     discrete_states: Any
     t: Any
+    #: For a point that moves over its body: the position and velocity that count, in the second body's axes.
+    path: tuple[Any, Any] | None = None
 
     @property
     def position(self) -> Any:

@@ -13,7 +13,7 @@ from ...._compile.ir.routine import Routine, integers, numbers, subroutine
 from ...._compile.tracing.symbol import column, symbols
 from ...jointspace import spatial
 from ...jointspace.recursions import Recursions
-from .geometry import MEETINGS, NONE, PLANE, Placed
+from .geometry import KINDS, MEETINGS, NONE, PLANE, Placed
 from .grid import MARGIN, SWING, THICKNESS, TRAVEL, find_pairs
 from .solids import BODY, KIND, Solids, placed
 
@@ -26,7 +26,7 @@ PAIRS, _MEASURED, COUNT, _EARLIER, _AHEAD, _LOOKS = range(6)
 _ROOM = 48
 #: As shares of a shape's thickness: the gap within which a contact counts at rest, and at which two are one.
 _SKIN, _MERGED = 0.02, 0.05
-_TOUCHES, _MOST_LOOKS = 13, 10
+_TOUCHES, _MOST_LOOKS, _KINDS = 13, 10, len(KINDS)
 
 
 class Detection:
@@ -39,7 +39,7 @@ class Detection:
         #: The link and the body of each shape.
         self.owners = np.column_stack([tree.link[solids.table[:, BODY]], solids.table[:, BODY]])
         shapes, self.bounds, pairs = memory.field(n, 16), memory.field(n, 12), memory.field(self.capacity, 2)
-        pair, touches, flags = memory.field(2, 16), memory.field(_TOUCHES, 7), memory.field(9)
+        pair, touches, flags = memory.field(2, 16), memory.field(_TOUCHES, 7), memory.field(_KINDS**2)
         going, full = memory.field(), memory.field()
         #: Each shape as it is `Placed`, and the pairs that are near.
         self.shapes, self.pairs = shapes, pairs
@@ -59,15 +59,17 @@ class Detection:
         bound = memory.assign({shapes: column(list(shape)), self.bounds: bounds})
 
         measure = []
-        kinds = set(solids.table[:, KIND].tolist())
+        kinds = solids.table[:, KIND].tolist()
         for (first, second), meeting in MEETINGS.items():
-            if {first, second} <= kinds:
+            if first in kinds and kinds.count(second) > (first == second):
                 a, b = (
                     Placed(x[:3], x[3:12].reshape(3, 3), x[12:15], x[15]) for x in symbols(pair[[[0, 1]]].x, (2, 16))
                 )
                 found = [*map(list, meeting(a, b)[1])]
                 rows = column([found, np.full((_TOUCHES - len(found), 7), NONE)])
-                measure.append(If(_one(flags, 3 * first + second), memory.assign({touches[[range(_TOUCHES)]]: rows})))
+                measure.append(
+                    If(_one(flags, _KINDS * first + second), memory.assign({touches[[range(_TOUCHES)]]: rows}))
+                )
 
         spared = np.array(sorted(solids.spared), dtype=np.int64).reshape(-1, 2)
         starts = np.searchsorted(spared[:, 0], np.arange(-1, len(solids.names)))
@@ -189,5 +191,5 @@ def _exchange(w: int, arguments: int, count: int) -> None:
             a, b = b, a
         for k in range(shapes.shape[1]):
             pair[0, k], pair[1, k] = shapes[a, k], shapes[b, k]
-        flags[3 * table[a, KIND] + table[b, KIND], 0] = 1
+        flags[_KINDS * table[a, KIND] + table[b, KIND], 0] = 1
         counters[_MEASURED], counters[_EARLIER], counters[_AHEAD], counters[_LOOKS] = done + 1, counters[COUNT], 0, 0

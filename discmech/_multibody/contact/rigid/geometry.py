@@ -1,7 +1,8 @@
 """Where two shapes touch, on numbers or symbols.
 
-A shape is a plane, a segment with a radius (a capsule, or with no length a sphere) or a box. Each function gives
-the distance between two of them, which is continuous and negative where they overlap, and a fixed number of touches.
+A shape is a plane, a segment with a radius (a capsule, or with no length a sphere), a cylinder or a box. Each function
+gives the distance between two of them, which is continuous and negative where they overlap, and a fixed number of
+touches. A cylinder meets anything but a plane as the capsule within it.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 
 from ...rotations import cross
 
-PLANE, SEGMENT, BOX = range(3)
+PLANE, CYLINDER, SEGMENT, BOX = KINDS = range(4)
 #: The gap of a touch that is not there.
 NONE = 1e100
 #: Keeps quotients and roots finite where shapes are degenerate, as a sphere's segment is.
@@ -24,7 +25,7 @@ _TIE = 1e-9
 
 
 class Placed(NamedTuple):
-    """`half` holds its half-lengths along the columns of `axes`. A plane's normal, and a segment, are along z."""
+    """`half` holds its half-lengths along the columns of `axes`. A plane's normal, and any other axis, is along z."""
 
     position: Any
     axes: Any
@@ -79,6 +80,23 @@ def _on_plane(plane: Placed, centres: list[Any], radius: Any) -> Meeting:
 
 def plane_segment(a: Placed, b: Placed) -> Meeting:
     return _on_plane(a, [b.position + side * b.half[2] * b.axes[:, 2] for side in (-1, 1)], b.radius)
+
+
+def plane_cylinder(a: Placed, b: Placed) -> Meeting:
+    """Besides the lowest point of each rim, three more of the lower one hold a cylinder that stands on its end.
+
+    Those keep their places beside the lowest as it rolls. Points that turned with it would bump on the plane.
+    """
+    x, y, z = a.axes[:, 2] @ b.axes
+    x = x + 1e-40  # where the rim lies flat, any of its points will do
+    down, across = (b.axes[:, :2] @ np.stack(d) * (b.radius / np.sqrt(x**2 + y**2)) for d in ([-x, -y], [y, -x]))
+    lower, upper = (b.position + side * _sign(z) * b.half[2] * b.axes[:, 2] for side in (-1, 1))
+    return _on_plane(a, [lower + down, upper + down, lower - down, lower + across, lower - across], 0)
+
+
+def _within(cylinder: Placed) -> Placed:
+    """The capsule within it, or the sphere of its radius if it is too short for one."""
+    return cylinder._replace(half=np.maximum(cylinder.half - cylinder.radius, 0))
 
 
 def plane_box(a: Placed, b: Placed) -> Meeting:
@@ -209,7 +227,11 @@ def box_box(a: Placed, b: Placed) -> Meeting:
 #: The function for each pair of kinds, the lower kind first.
 MEETINGS: dict[tuple[int, int], Callable[[Placed, Placed], Meeting]] = {
     (PLANE, SEGMENT): plane_segment,
+    (PLANE, CYLINDER): plane_cylinder,
     (PLANE, BOX): plane_box,
+    (CYLINDER, CYLINDER): lambda a, b: segment_segment(_within(a), _within(b)),
+    (CYLINDER, SEGMENT): lambda a, b: segment_segment(_within(a), b),
+    (CYLINDER, BOX): lambda a, b: segment_box(_within(a), b),
     (SEGMENT, SEGMENT): segment_segment,
     (SEGMENT, BOX): segment_box,
     (BOX, BOX): box_box,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -18,7 +19,7 @@ from ...parts import Parts, parts_of
 from ...shapes import Shape
 from ...topology import Topology
 from ..compliant.contacts import Contact
-from .geometry import BOX, PLANE, SEGMENT, Placed
+from .geometry import BOX, CYLINDER, MEETINGS, PLANE, SEGMENT, Placed
 
 #: The columns of `Solids.table`.
 KIND, BODY, CLUSTER, SOLID = range(4)
@@ -29,7 +30,7 @@ def form_of(shape: Shape) -> tuple[int, list[float]]:
     if shape.kind in ("plane", "box"):
         return (PLANE, [0, 0, 0, 0]) if shape.kind == "plane" else (BOX, [*shape.size / 2, 0])
     radius, length = [*shape.size, 0.0][:2]
-    return SEGMENT, [0, 0, max(length / 2 - (shape.kind == "cylinder") * radius, 0), radius]
+    return CYLINDER if shape.kind == "cylinder" else SEGMENT, [0, 0, length / 2, radius]
 
 
 def row_of(shape: Shape) -> list[float]:
@@ -40,6 +41,15 @@ def row_of(shape: Shape) -> list[float]:
 def placed(position: Any, rotation: Any, data: Any) -> Placed:
     """The shape with that row of `Solids.data`, on a body in that pose."""
     return Placed(position + rotation @ data[:3], rotation @ data[3:12].reshape(3, 3), data[12:15], data[15])
+
+
+def _overlap(kinds: tuple[int, int], a: Any, b: Any, _shapes: Any) -> Any:
+    first, second = (placed(x.position, x.rotation, row) for x, row in zip((a, b), _shapes, strict=True))
+    return -MEETINGS[kinds](first, second)[0]
+
+
+#: By their kinds: the depth to which two shapes overlap, as a function of their bodies and their rows of data.
+OVERLAPS = {kinds: partial(_overlap, kinds) for kinds in MEETINGS}
 
 
 @subroutine
@@ -75,12 +85,17 @@ class Solids:
         self._pointlike = np.append(~parts.inertias.any(axis=(1, 2)), False)
         self.spared = _spared(parts, clusters)
 
-    def pairs(self, limit: int) -> Indices | None:
-        """Every pair that collides, the lower kind first, or None if they are more than the limit."""
+    def pairs(self, limit: int, *, first: int | None = None) -> Indices | None:
+        """Every pair that collides, the lower kind first, or None if they are more than the limit.
+
+        With `first`, only those whose lower kind is that one.
+        """
         table, found = self.table, []
         for a in np.flatnonzero(table[:, SOLID]):
             others = (table[:, SOLID] == 0) | (np.arange(len(table)) > a)
             others &= (table[:, CLUSTER] != table[a, CLUSTER]) & (table[:, KIND] + table[a, KIND] > 2 * PLANE)
+            if first is not None:
+                others &= np.minimum(table[:, KIND], table[a, KIND]) == first
             for b in np.flatnonzero(others):
                 if (table[a, BODY], table[b, BODY]) not in self.spared:
                     found.append((a, b) if table[a, KIND] <= table[b, KIND] else (b, a))
