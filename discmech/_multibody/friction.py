@@ -10,6 +10,8 @@ from .. import _checks
 from .elements import Force
 from .forces import Signal, each_coordinate, not_negative, with_signals
 
+THRESHOLD = 0.01
+
 
 def _most(joint: Any, effort: Any) -> Any:
     return np.maximum(each_coordinate("effort", effort, joint), 0)
@@ -27,7 +29,7 @@ class JointFriction(Force):
     -effort × tanh(velocity / threshold), so a loaded joint creeps at about `threshold`, in rad/s or m/s.
     """
 
-    def __init__(self, joint: str, *, effort: Signal, threshold: float = 1e-2, name: str | None = None) -> None:
+    def __init__(self, joint: str, *, effort: Signal, threshold: float = THRESHOLD, name: str | None = None) -> None:
         effort = not_negative("A JointFriction's effort", effort)
         self._threshold = _checks.positive("A JointFriction's threshold", threshold)
         super().__init__(

@@ -1,12 +1,13 @@
-"""Tell when joints have passed their limits, under a method that does not enforce them."""
+"""Tell when joints start within a stop, or pass limits that the method does not enforce."""
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
-from .._warnings import listed
+from .._warnings import listed, warn
 from .monitors import Peaks, Watched
 from .parts import Parts, Use
 
@@ -18,6 +19,23 @@ def _excess(joint: Any, lower: Any, upper: Any) -> list[Any]:
     # The update has found a hinge's angle already.
     position = joint._discrete_states[0] if joint._kind._angles else joint.position
     return [lower - position, position - upper]
+
+
+def check_stops(parts: Parts, named: Container[int]) -> None:
+    """Warn of joints that are left at zero, as assembled, where a stop at their limits already presses on them."""
+    pressed = [
+        f"{name!r} ({joint.limits.lower:.4g} to {joint.limits.upper:.4g})"
+        for (name, k), joint, (lower, upper) in zip(
+            parts.joint_names.items(), parts.joints, parts.rigid_limits, strict=True
+        )
+        if joint.limits and parts.plain[k] and k not in named
+        if lower < 0 < joint.limits.lower or joint.limits.upper < 0 < upper
+    ]
+    if pressed:
+        warn(
+            f"Joints start at zero, which is outside their limits, so their stops will throw them: {listed(pressed)}. "
+            "Give joint_positions within the limits."
+        )
 
 
 def passed_limits(parts: Parts) -> Watched:

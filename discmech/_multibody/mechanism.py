@@ -34,6 +34,7 @@ from .grouping import originals_of
 from .joints import Joint
 from .jointspace.interface import JointSpace
 from .jointspace.placing import assemble, by_joint, checked_vector
+from .limits import check_stops
 from .lowering import Lowering
 from .masses import Masses
 from .parametrisations import QUATERNIONS
@@ -204,6 +205,7 @@ class Mechanism(Portable):
         velocities = self._targets("joint_velocities", joint_velocities)
         space = self.joint_space() if any(isinstance(x, np.ndarray) for x in (positions, velocities)) else None
         check_wound_springs(self._parts, by_joint(space, positions))
+        check_stops(self._parts, by_joint(space, positions))
         start = _Start(t0, positions, velocities, project, system.discrete_states, space)
         options: dict[str, Any] = {"auxiliary": auxiliary, "events": events, "controller": controller}
         q0, v0, discrete_states = start(system)

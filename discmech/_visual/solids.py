@@ -120,7 +120,7 @@ def _tips(bodies: set[int], ends: Indices) -> set[int]:
 def _scenery(notes: Mapping[str, Any], with_visuals: bool) -> list[Mapping[str, Any]]:
     """The ground's shapes, less its planes and those that its file's visuals stand for."""
     visuals = (visual for each in notes["visuals"] for visual in each or ()) if with_visuals else ()
-    replaced: list[Any] = next((visual["replaces"] for visual in visuals if "replaces" in visual), [])
+    replaced = [shape for visual in visuals for shape in visual.get("replaces", ())]
     return [shape for shape in notes["ground"] if shape["kind"] != "plane" and shape not in replaced]
 
 

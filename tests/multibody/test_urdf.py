@@ -347,6 +347,73 @@ def test_friction_is_not_missed_once_it_is_supplied_or_the_damper_is_gone(load):
         assert_close(run.joint("arm").velocity[-1], 0.01 * (9.81 - friction) / 2.5, 1e-4)
 
 
+def test_a_files_friction_and_limits_become_forces(load):
+    robot = load(RUBBING, friction=True, limit_stiffness=1e4, limit_damping=50)
+    run = dm.integrate(robot.problem(t_end=3), "sequential-impulse", h=0.001)
+    assert list(run.work) == ["arm damping", "arm friction", "arm limit"]
+    assert_close(run.joint("arm").velocity[10], 0.01 * (9.81 - 0.7) / 2.5, 1e-4)
+    assert 2.001 < run.joint("arm").position.max() < 2.05
+    assert [type(force) for force in load(RUBBING).forces] == [dm.forces.JointDamper]
+
+
+def test_the_panda_lies_on_its_stops_and_says_if_it_starts_within_one():
+    panda = robots.load("panda.urdf", limit_stiffness=2e4, limit_damping=100)
+    with pytest.warns(dm.ModelWarning, match=r"start at zero.*'panda_joint4' \(-3.072 to -0.0698\)"):
+        panda.problem(t_end=1)
+    problem = panda.problem(t_end=1.0, joint_positions={"panda_joint2": 0.5, "panda_joint4": -1.5, "panda_joint6": 1.5})
+    run = dm.integrate(problem, "joint-rk4", h=1e-4, save_every=10)
+    assert 0 < run.joint("panda_joint2").position.max() - panda.joint("panda_joint2").limits.upper < 0.08
+
+
+@pytest.mark.parametrize(
+    ("message", "text", "options"),
+    [
+        ("line 5.*friction of joint 'arm' is negative", RUBBING.replace("0.7", "-1"), {"friction": True}),
+        ("line 5.*much", RUBBING.replace("0.7", "much"), {"friction": True}),
+        ("friction is True or False", RUBBING, {"friction": 0.3}),
+        ("limit_damping needs a limit_stiffness", ARM, {"limit_damping": 1}),
+        ("limit_stiffness must not be negative", ARM, {"limit_stiffness": -1}),
+        ("prefix must be some text", ARM, {"prefix": 1}),
+        ("quaternion must not be zero", ARM, {"quaternion": [0, 0, 0, 0]}),
+    ],
+    ids=lambda x: "",
+)
+def test_bad_options_are_refused(load, message, text, options):
+    with pytest.raises(dm.ModelError, match=message):
+        load(text, **options)
+
+
+TURN = Rotation.from_rotvec([0.3, -1.0, 0.5])
+PLACE = {"position": np.array([1.0, 2, 0.5]), "quaternion": np.roll(TURN.as_quat(), 1), "prefix": "left/"}
+
+
+@pytest.mark.parametrize(
+    ("name", "floating"), [("ur5_robot.urdf", False), ("panda.urdf", False), ("solo12.urdf", True)]
+)
+def test_two_robots_share_a_scene_and_one_is_the_other_moved(name, floating):
+    plain, placed = (robots.load(name, floating_base=floating, **options) for options in ({}, PLACE))
+    one, both = plain.joint_space(), (plain + placed).joint_space()
+    assert both.joint_names == (*one.joint_names, *(f"left/{joint}" for joint in one.joint_names))
+    q = np.random.default_rng(0).uniform(-1, 1, one.size)
+    q[: 6 * floating] = 0
+    here, there = np.split(both.forward_kinematics(np.tile(q, 2)), 2)
+    assert_close(there[:, :3], PLACE["position"] + TURN.apply(here[:, :3]), 1e-14)
+    turns = [Rotation.from_quat(np.roll(x[:, 3:], -1, axis=1)) for x in (here, there)]
+    assert_close(turns[1].as_matrix(), (TURN * turns[0]).as_matrix(), 1e-14)
+    assert [f"left/{x.name}" for x in plain.forces + plain.constraints] == [
+        x.name for x in placed.forces + placed.constraints
+    ]
+
+
+def test_the_shapes_of_a_world_link_are_placed_with_its_robot(load):
+    table = '<link name="world"><visual><origin xyz="0 0 1"/><geometry><box size="1 1 1"/></geometry></visual></link>'
+    robot = load(ARM.replace('<link name="base"/>', table).replace('"base"', '"world"'), **PLACE)
+    [visual] = [visual for visual in robot.body("left/arm")._visuals if visual.get("ground")]
+    for notes in (visual, robot.ground[0]._notes, *visual["replaces"]):
+        assert_close(notes["position"], PLACE["position"] + TURN.apply([0, 0, 1]), 1e-15)
+        assert_close(notes["quaternion"], PLACE["quaternion"], 1e-15)
+
+
 def drum(load, roll, more=""):
     shape = f'<origin rpy="{roll} 0 0"/><geometry><cylinder radius="0.2" length="0.1"/></geometry>'
     text = f'<robot><link name="drum"><inertial><mass value="1"/>{INERTIA}</inertial><collision>{shape}</collision>'
@@ -357,9 +424,7 @@ def drum(load, roll, more=""):
 
 def test_inexact_shapes_are_named_when_they_collide(load):
     assert not dm.integrate(drum(load, np.pi / 2), "sequential-impulse", h=0.005).warnings  # it stands as a wheel
-    assert not dm.integrate(drum(load, 0), "sequential-impulse", h=0.005, t_end=0.1).warnings  # it has not landed
-    with pytest.warns(dm.ModelWarning, match="Cylinders collide as capsules.*'drum'"):
-        dm.integrate(drum(load, 0), "sequential-impulse", h=0.005)
+    assert_close(dm.integrate(drum(load, 0), "sequential-impulse", h=0.005).q[-1, 2], -0.25, 2e-5)  # it lies flat
     meshed = drum(load, np.pi / 2, '<collision><geometry><mesh filename="hub.stl"/></geometry></collision>')
     with pytest.warns(dm.ModelWarning, match="Meshes and faulty shapes do not collide.*'drum'"):
         dm.integrate(meshed, "sequential-impulse", h=0.005)

@@ -9,40 +9,71 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ... import _checks
 from ..._errors import ModelError, printable, unknown
 from ..._warnings import listed, warn
 from .. import rotations
 from ..body import GROUND
 from ..couplings import Gear, Prescribed
 from ..elements import Constraint
-from ..forces import JointDamper
+from ..forces import Signal, not_negative
+from ..friction import THRESHOLD
 from ..joints import Free, Joint, Planar, Prismatic, Revolute, Weld
 from ..mechanism import Mechanism
 from ..parts import unique_names
 from . import document, links
 from .document import Tag
 from .links import HOME, Pose
+from .options import Options
 from .slips import slips
-from .visuals import Visuals
+from .visuals import Visuals, placed
 
 _TYPES = ("revolute", "continuous", "prismatic", "fixed", "floating", "planar")
 _FLOATING_BASE = "floating_base"
 
 
-def load_urdf(path: str | os.PathLike[str], *, floating_base: bool = False) -> Mechanism:
-    """The mechanism in a URDF file, assembled with every joint at zero and its root link at the origin.
+def load_urdf(
+    path: str | os.PathLike[str],
+    *,
+    floating_base: bool = False,
+    position: ArrayLike = (0, 0, 0),
+    quaternion: ArrayLike = rotations.IDENTITY,
+    prefix: str = "",
+    friction: bool = False,
+    friction_threshold: float = THRESHOLD,
+    limit_stiffness: Signal | None = None,
+    limit_damping: Signal = 0.0,
+) -> Mechanism:
+    """The mechanism in a URDF file, assembled with every joint at zero.
 
-    Each link is a body, and each fixed joint a weld. The root is welded to the ground, or with `floating_base`
-    it is on a free joint of that name. Links whose inertias are unphysical load as they are, with one warning.
+    Each link is a body, and each fixed joint a weld. The root link's frame is at `position`, in m, and is turned by the
+    `quaternion` (w, x, y, z). It is welded to the ground there, or with `floating_base` it is on a free joint of that
+    name. `prefix` goes before every name, so that `first + second` can put two robots in one scene.
+
+    With `friction`, each joint that has some in the file gets a `JointFriction`, whose threshold is
+    `friction_threshold`. With a `limit_stiffness`, each joint that has a range gets a `JointLimit` of that stiffness
+    and of `limit_damping`. Links whose inertias are unphysical load as they are, with one warning.
     """
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"load_urdf needs the path of a file, but it was given {path!r:.60}.")
+    if not isinstance(prefix, str):
+        raise ModelError(f"prefix must be some text, but it is {prefix!r:.60}.")
+    if not isinstance(friction, bool | np.bool_):
+        raise ModelError(f"friction is True or False, since the file gives its values, but it is {friction!r:.60}.")
+    pose = Pose(_checks.array("position", position, (3,)), rotations.unit("quaternion", quaternion, 4))
+    threshold, damping = (
+        _checks.positive("friction_threshold", friction_threshold),
+        not_negative("limit_damping", limit_damping),
+    )
+    if limit_stiffness is None and (callable(damping) or np.any(damping)):
+        raise ModelError("limit_damping needs a limit_stiffness, without which the joints get no stops.")
+    stops = None if limit_stiffness is None else (not_negative("limit_stiffness", limit_stiffness), damping)
+    options = Options(bool(floating_base), pose, prefix, threshold if friction else None, stops)
     try:
         robot = document.read(Path(path).expanduser())
-        mechanism, faults = _mechanism(
-            robot, Visuals(robot, Path(path).expanduser()), floating_base=bool(floating_base)
-        )
+        mechanism, faults = _mechanism(robot, Visuals(robot, Path(path).expanduser()), options)
     except ModelError as error:
         raise ModelError(f"In {printable(os.fspath(path))}, {error}") from None
     file = Path(path).name
@@ -53,7 +84,7 @@ def load_urdf(path: str | os.PathLike[str], *, floating_base: bool = False) -> M
     if not re.fullmatch(r"1(\.\d+)?", version := robot.attributes.get("version", "").strip() or "1"):
         warn(f"{file} has the URDF version {version!r:.40}, and was read as version 1. Check that it means the same.")
     base = mechanism.joints[0] if floating_base else None
-    if base and base.name != _FLOATING_BASE and base.name not in _named(robot, "joint"):
+    if base and (base.name or "").removeprefix(prefix) not in (_FLOATING_BASE, *_named(robot, "joint")):
         warn(f"{file} has its own joint {_FLOATING_BASE!r}, so use the name {base.name!r} for the free joint.")
     return mechanism
 
@@ -80,7 +111,8 @@ def _type(joint: Tag) -> str:
     return kind
 
 
-def _mechanism(robot: Tag, visuals: Visuals, *, floating_base: bool) -> tuple[Mechanism, str]:
+def _mechanism(robot: Tag, visuals: Visuals, options: Options) -> tuple[Mechanism, str]:
+    floating_base, home, prefix = options.floating_base, options.pose, options.prefix
     link_tags, joint_tags = _named(robot, "link"), _named(robot, "joint")
     if not link_tags:
         robot.refuse("the robot has no links.")
@@ -99,9 +131,10 @@ def _mechanism(robot: Tag, visuals: Visuals, *, floating_base: bool) -> tuple[Me
     floats = any(_type(inboard[child]) == "floating" for root in roots for child in children[root])
     grounded = bool({"world", GROUND} & {*roots}) and (floats or not floating_base) and len(link_tags) > 1
     spare = next(name for n in range(len(link_tags) + 1) if (name := f"{GROUND} link" + "'" * n) not in link_tags)
-    names = {name: name for name in link_tags} | {GROUND: spare} | (dict.fromkeys(roots, GROUND) if grounded else {})
+    names = {name: prefix + name for name in link_tags} | {GROUND: prefix + spare}
+    names |= dict.fromkeys(roots, GROUND) if grounded else {}
 
-    poses, reached = dict.fromkeys(roots, HOME), list(roots)
+    poses, reached = dict.fromkeys(roots, home), list(roots)
     leaders = {names[root]: names[root] if floating_base and not grounded else None for root in roots}
     for parent in reached:
         for child in children[parent]:
@@ -113,33 +146,32 @@ def _mechanism(robot: Tag, visuals: Visuals, *, floating_base: bool) -> tuple[Me
 
     moving = {name: tag for name, tag in link_tags.items() if names[name] != GROUND}
     drawn = {name: list(visuals.of(tag, links.centre_of_mass(tag))) for name, tag in moving.items()}
-    ground = links.shapes(link_tags[roots[0]], HOME.position) if grounded else []
+    ground = [shape._moved(*home) for shape in links.shapes(link_tags[roots[0]], HOME.position)] if grounded else []
     if grounded:
         # The ground is no body, so the first link keeps its visuals for it, and notes which shapes they stand for.
         mark = {"ground": True, "replaces": [shape._notes for shape in ground]}
-        drawn[reached[1]] += [visual | mark for visual in visuals.of(link_tags[roots[0]], HOME.position)]
+        drawn[reached[1]] += [placed(visual, home) | mark for visual in visuals.of(link_tags[roots[0]], HOME.position)]
     bodies = [links.body(tag, names[name], poses[name], drawn[name]) for name, tag in moving.items()]
-    joints = [_joint(tag, names[_end(tag, "parent", link_tags)], names[c], poses[c]) for c, tag in inboard.items()]
+    joints = [
+        _joint(tag, names[_end(tag, "parent", link_tags)], names[c], poses[c], prefix) for c, tag in inboard.items()
+    ]
     if floating_base and not grounded:
-        base = _FLOATING_BASE if _FLOATING_BASE not in joint_tags else f"{GROUND}-{names[roots[0]]}"
+        base = (
+            _FLOATING_BASE if _FLOATING_BASE not in joint_tags else f"{GROUND}-{names[roots[0]].removeprefix(prefix)}"
+        )
         *_, base = unique_names("joints", [*joint_tags, None], [*joint_tags, base])
-        joints.insert(0, Free(GROUND, names[roots[0]], at=HOME.position, name=base))
+        joints.insert(0, Free(GROUND, names[roots[0]], at=home.position, name=prefix + base))
     elif not grounded:
-        joints.insert(0, Weld(GROUND, names[roots[0]], at=HOME.position))
-    dampers = []
+        joints.insert(0, Weld(GROUND, names[roots[0]], at=home.position))
     by_name = {joint.name: joint for joint in joints}
-    for name, tag in joint_tags.items():
-        if _type(tag) != "fixed":
-            by_name[name]._friction = _friction(tag)
-            if damping := tag.find("dynamics").number("damping", 0):
-                by_name[name]._damper = f"{name} damping"
-                dampers.append(JointDamper(name, damping=damping, name=by_name[name]._damper))
-    mechanism = Mechanism(bodies, joints, forces=dampers, constraints=list(_mimics(joint_tags)), ground=ground)
+    moves = [(tag, by_name[prefix + name]) for name, tag in joint_tags.items() if _type(tag) != "fixed"]
+    forces = [force for tag, joint in moves for force in options.forces(tag, joint)]
+    mechanism = Mechanism(bodies, joints, forces=forces, constraints=list(_mimics(joint_tags, prefix)), ground=ground)
     return mechanism, links.faults(bodies, leaders)
 
 
-def _joint(tag: Tag, parent: str, child: str, pose: Pose) -> Joint:
-    name, kind, R = tag.text("name"), _type(tag), rotations.matrix(pose.quaternion)
+def _joint(tag: Tag, parent: str, child: str, pose: Pose, prefix: str) -> Joint:
+    name, kind, R = prefix + tag.text("name"), _type(tag), rotations.matrix(pose.quaternion)
     if kind == "fixed":
         return Weld(parent, child, at=pose.position, name=name)
     if kind == "floating":
@@ -179,15 +211,7 @@ def _odd_range(limit: Tag, lower: float, upper: float) -> str:
     return f"a range of 0 to 0, {reading}" if given and lower == upper == 0 else ""
 
 
-def _friction(joint: Tag) -> float:
-    """It is not applied, so one that is not a number is no reason to refuse a robot."""
-    try:
-        return joint.find("dynamics").number("friction", 0)
-    except ModelError:
-        return np.nan
-
-
-def _mimics(joints: Mapping[str, Tag]) -> Iterator[Constraint]:
+def _mimics(joints: Mapping[str, Tag], prefix: str) -> Iterator[Constraint]:
     for name, tag in joints.items():
         for mimic in tag.all("mimic")[: _type(tag) != "fixed"]:
             driver, offset = mimic.text("joint"), mimic.number("offset", 0)
@@ -195,7 +219,8 @@ def _mimics(joints: Mapping[str, Tag]) -> Iterator[Constraint]:
                 mimic.refuse(f"joint {name!r} mimics one that is not defined. {unknown('joint', driver, joints)}")
             if driver == name or {"floating", "planar"} & {_type(tag), _type(joints[driver])}:
                 mimic.refuse(f"joint {name!r} cannot mimic {driver!r}: that takes two joints of one coordinate each.")
+            follower, label = prefix + name, f"{prefix}{name} mimic"
             if _type(joints[driver]) == "fixed":
-                yield Prescribed(name, offset, name=f"{name} mimic")
+                yield Prescribed(follower, offset, name=label)
             else:
-                yield Gear(driver, name, ratio=mimic.number("multiplier", 1), offset=offset, name=f"{name} mimic")
+                yield Gear(prefix + driver, follower, ratio=mimic.number("multiplier", 1), offset=offset, name=label)

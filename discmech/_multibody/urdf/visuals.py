@@ -14,6 +14,14 @@ from . import links
 from .document import Tag
 
 
+def placed(visual: dict[str, Any], pose: links.Pose) -> dict[str, Any]:
+    """The visual of a link that has that pose, in world axes."""
+    if "position" not in visual:
+        return visual
+    position, quaternion = pose.then(links.Pose(np.array(visual["position"]), np.array(visual["quaternion"])))
+    return visual | {"position": position.tolist(), "quaternion": quaternion.tolist()}
+
+
 class Visuals:
     """The dynamics need none of this, so a fault is kept as text, for a film to warn of."""
 
