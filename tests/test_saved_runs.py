@@ -159,6 +159,17 @@ def test_a_saved_run_resumes(name):
         np.testing.assert_allclose(found[key], values, atol=1e-10 * np.abs(values).max(initial=1), rtol=0, err_msg=key)
 
 
+def test_a_saved_run_that_lacks_newer_arrays_goes_on_in_its_own_file(tmp_path):
+    path = tmp_path / "run.npz"
+    path.write_bytes((FOLDER / "mechanism.npz").read_bytes())
+    rest = run_case("mechanism", 0.2, resume=dm.load(path), checkpoint=path)
+    whole = dm.load(path)
+    assert whole.t[0] == 0
+    assert np.array_equal(whole.link("lower").position[-1], rest.body("lower").position[-1])
+    with pytest.raises(dm.ModelError, match="did not record accelerations"):
+        _ = whole.body("lower").acceleration
+
+
 if __name__ == "__main__":
     folder, arrays = Path(sys.argv[1]), {}
     folder.mkdir()
