@@ -18,7 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-figures: $(VENV)/.installed
+figures: $(VENV)/.dev
 	@$(call each,experiments)
 
 bench: $(VENV)/.bench

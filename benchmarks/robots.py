@@ -14,6 +14,11 @@ H, STEPS = 1e-3, 2000
 ROBOTS = [("ur5_robot.urdf", False, 1.0), ("go1.urdf", True, 2.5), ("talos_reduced.urdf", True, 3.0)]
 
 
+def path_of(name):
+    [path] = [str(file.locate()) for file in files("example-robot-data") if file.name == name]
+    return path
+
+
 def in_mujoco(path, floating):
     """With the file's inertias and damping, and with no shapes, limits or friction, as ours has none."""
     robot = ElementTree.parse(path).getroot()
@@ -35,7 +40,7 @@ class Robot:
     """Its hinges start from 0.3 to -0.4 rad, at -1 to 1 rad/s."""
 
     def __init__(self, name, floating):
-        [path] = [str(file.locate()) for file in files("example-robot-data") if file.name == name]
+        path = path_of(name)
         self.model = model = in_mujoco(path, floating)
         self.hinges = [model.joint(k).name for k in range(floating, model.njnt)]
         self.q, self.v = np.linspace(0.3, -0.4, len(self.hinges)), np.linspace(-1, 1, len(self.hinges))
@@ -82,6 +87,24 @@ def steps_of(name, floating, bound):
     verdict("joint-del over MuJoCo Euler", costs["joint-del"] / costs["MuJoCo Euler"], at_most=bound)
 
 
+def choice():
+    print("A step in maximal coordinates and in joint ones, over the first 500, in µs")
+    models = {
+        "10 hinges": (dm.models.chain(10, "revolute"), H),
+        "100 hinges": (dm.models.chain(100, "revolute"), H),
+        "100 hinges, h = 0.005": (dm.models.chain(100, "revolute"), 0.005),
+        "10 ball joints": (dm.models.chain(10), H),
+        "100 ball joints": (dm.models.chain(100), H),
+        "Panda, with its coupled fingers": (dm.load_urdf(path_of("panda.urdf")).problem(t_end=1.0), H),
+        "10 four-bars": (dm.models.double_four_bar(10), H),
+        "Andrews' mechanism, h = 1e-5": (dm.models.andrews(), 1e-5),
+        "a box on compliant contact": (dm.models.tumbling_box(), H),
+    }
+    for name, (problem, h) in models.items():
+        costs = race({method: runner(problem, method, h, 500) for method in ("del", "joint-del")}, 4)
+        print(f"  {name}: " + ", ".join(f"{method} {cost / 500 * 1e6:.3g}" for method, cost in costs.items()))
+
+
 def accuracy():
     robot, span, tolerance = Robot(*ROBOTS[0][:2]), H * STEPS, 1e-8
     print(f"The UR5 to {tolerance:g} rad after {span:g} s")
@@ -113,3 +136,4 @@ if __name__ == "__main__":
     for case in ROBOTS:
         steps_of(*case)
     accuracy()
+    choice()

@@ -59,6 +59,10 @@ class If:
     shortcut: bool = False
 
 
+class Fallback(If):
+    """A branch that many runs never take, and others take at every step."""
+
+
 @dataclass(frozen=True)
 class While:
     flag: View

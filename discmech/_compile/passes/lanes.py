@@ -115,7 +115,9 @@ class Lanes:
 
             return [
                 narrow(mask),
-                If(inner, body) if isinstance(instruction, If) else While(inner, [body, narrow(inner)]),
+                While(inner, [body, narrow(inner)])
+                if isinstance(instruction, While)
+                else type(instruction)(inner, body),
             ]
         if not depth:
             return instruction  # only the dead are left out here, and they do not mind

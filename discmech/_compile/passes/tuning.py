@@ -14,7 +14,7 @@ from ..backend.executable import Executable
 from ..backend.simd import SimdKernel, independent
 from ..ir.kernel import Code
 from ..ir.memory import Call
-from ..ir.program import Batch, Clear, Copy, If, Instruction, Program, While, flat, instructions, kernels_of
+from ..ir.program import Batch, Clear, Copy, Fallback, If, Instruction, Program, While, flat, instructions, kernels_of
 from ..lock import compiling
 from ..reuse import is_stored, stored
 from .merge import Part, merged
@@ -64,11 +64,11 @@ def _is_rare(instruction: Instruction) -> bool:
 
 
 def _usual(program: Program) -> Iterator[Instruction]:
-    """The instructions outside the branches that are seldom taken."""
+    """The instructions outside the branches that are seldom taken, and outside fallbacks."""
     for instruction in flat(program):
         if not isinstance(instruction, If | While):
             yield instruction
-        elif not _is_rare(instruction):
+        elif not (_is_rare(instruction) or isinstance(instruction, Fallback)):
             yield from _usual(instruction.body)
 
 
@@ -81,7 +81,9 @@ class Tuning:
     def __init__(self, program: Program, *, simd: bool) -> None:
         usual = list(_usual(program))
         distinct = {id(instruction): instruction for instruction in usual}.values()
-        self._short = _SMALL_PROGRAM if sum(work(x) or 0 for x in distinct) <= _SMALL_PROGRAM else _SHORT_CALL
+        fallbacks = [x for branch in instructions(program) if isinstance(branch, Fallback) for x in _usual(branch.body)]
+        small = sum(work(x) or 0 for x in (*distinct, *fallbacks)) <= _SMALL_PROGRAM
+        self._short = _SMALL_PROGRAM if small else _SHORT_CALL
         self._width = min(widest(), 4) if simd else 1
         self._done: dict[tuple[int, ...], Program] = {}
         self.executed = sum(work(x) or 0 for x in usual)
@@ -105,7 +107,7 @@ class Tuning:
         return result
 
     def _single(self, instruction: Instruction) -> Program:
-        if isinstance(instruction, If | While) and not _is_rare(instruction):
+        if isinstance(instruction, If | While) and not (_is_rare(instruction) or isinstance(instruction, Fallback)):
             return type(instruction)(instruction.flag, self(instruction.body))
         if not isinstance(instruction, Call) or not self._suits_lanes(instruction):
             return instruction

@@ -12,7 +12,7 @@ import casadi as ca
 import numpy as np
 
 from ..._checks import Array
-from ..._compile.ir.program import Clear, Copy, If, Program
+from ..._compile.ir.program import Clear, Copy, Fallback, Program
 from ..._dynamics.bound_model import BoundModel
 from ..._model.model import Model
 from ..._multibody.jointspace.turns import count_turns
@@ -105,7 +105,7 @@ class JointVariational(InJoints):
             solve = equations.inertia.solve(newton.jacobian.residuals[unknowns.x.start])
             quickly = newton.solve_with(equations.factor_inertia(with_loads=True), solve)
             count = memory.assign(add={self.iterations: newton.iterations.x})
-            exactly = [quickly, If(newton.failed, [count, guess, exactly])]
+            exactly = [quickly, Fallback(newton.failed, [count, guess, exactly])]
         return [measure, guess, replace(newton.solve, body=exactly), newton.check]
 
     def _commit(self) -> Program:
