@@ -1,5 +1,6 @@
 """The types of all results, for annotations and `help`. The library makes them, and a user only reads them."""
 
+from ._derivatives.flow import Flow
 from ._dynamics.state import State
 from ._multibody.jointspace.interface import JointSpace
 from ._multibody.motions import BodyMotion, PointMotion
@@ -26,6 +27,7 @@ __all__ = [
     "Control",
     "Convergence",
     "Finding",
+    "Flow",
     "JointMotion",
     "JointSpace",
     "JointState",

@@ -75,6 +75,7 @@ RESULTS = (
     "work_precision",
     "linear_stability",
     "modified_energy",
+    "flow",
 )
 
 
@@ -121,6 +122,7 @@ def objects():
         "convergence": dm.convergence(orbit, "verlet", h=[0.1, 0.05]),
         "linear_stability": dm.linear_stability("verlet"),
         "modified_energy": dm.modified_energy(orbit, "verlet", h=0.01),
+        "flow": dm.flow(orbit, h=0.1),
         "work_precision": dm.work_precision(orbit, "verlet", h=[0.1, 0.05]),
     }
 

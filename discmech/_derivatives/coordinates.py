@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
+import casadi as ca
 import numpy as np
 
 from .._checks import Array, Indices
@@ -13,13 +14,14 @@ from .._compile.tracing.symbol import column, symbols
 from .._dynamics.bound_model import BoundModel
 from .._dynamics.formulation import Lagrangian, add_vector
 from .._methods.scheme import Scheme
-from .._model.model import pull_back
+from .._model.model import Model, pull_back
+from .._multibody.joints import Distance
 from .._multibody.jointspace.armature import spanning_tree
 from .._multibody.jointspace.coordinates import JointCoordinates
 from .._multibody.jointspace.recursions import Recursions
 from .._multibody.jointspace.rows import Bodies, unheld
 from .._multibody.jointspace.tree import Group
-from .._multibody.parts import record_of
+from .._multibody.parts import parts_of, record_of
 from .._results.trajectory import Trajectory
 from .._solve.elements import Element
 from .._solve.newton import Newton, squared_norms
@@ -29,7 +31,8 @@ class Coordinates:
     """A system's q, then its fibre unless q determines that, and then the auxiliary states.
 
     `enter` takes the slots `given` into the scheme's `dynamics`, on the constraints. `leave` takes what is there into
-    the slots `found`.
+    the slots `found`. If nothing `projects`, that is the same state again. `initialise` starts the scheme once a state
+    has entered, and `observe` finds the scheme's present one.
     """
 
     def __init__(self, scheme: Scheme) -> None:
@@ -41,7 +44,11 @@ class Coordinates:
         self.given, self.found = np.append(given, slots_of([given_z])), np.append(found, slots_of([found_z]))
         self.size = len(self.given)
         self.enter: Program = [Copy(self._dynamics.t, scheme.t), place, self.set_auxiliary(given_z)]
-        self.leave: Program = [read, Copy(found_z, z) if z.size else []]
+        self._read_auxiliary: Program = Copy(found_z, z) if z.size else []
+        self.leave: Program = [read, self._read_auxiliary]
+        self.projects = bool(self._layout.model.all_constraints)
+        self.initialise: Program = scheme.initialise
+        self.observe: Program = [scheme.observe, self.leave]
         #: The slots whose values only choose among equivalent formulas.
         self.passive: Indices = slots_of([])
 
@@ -104,6 +111,20 @@ class Coordinates:
         return [dynamics.update, Clear(p), add_vector(p, dynamics.formulation.momentum()), dynamics.project(p).checked]
 
 
+def particles(model: Model) -> Indices:
+    """The bodies of a mechanism that never have inertia, and that only rods hold, at their centres."""
+    parts = parts_of(model)
+    found = np.append(~parts.inertias.any(axis=(1, 2)), False)
+    for joint, ends, anchors in zip(parts.joints, parts.ends, parts.anchors, strict=True):
+        found[ends] &= isinstance(joint, Distance) & ~anchors.any(axis=1)
+    if model.dependence:
+        formulas = model.dependence.formulas(ca.SX.sym("parameters", model.shared))
+        found[[body for body, (_, inertia) in formulas.items() if inertia is not None]] = False
+    for use in (*parts.constraints, *parts.velocity_constraints):
+        found[list(use.bodies)] = False
+    return np.flatnonzero(found)
+
+
 class MechanismCoordinates(Coordinates):
     """A mechanism's positions and velocities as its `JointSpace` has them, and then the auxiliary states."""
 
@@ -112,8 +133,10 @@ class MechanismCoordinates(Coordinates):
         self.tree = tree = spanning_tree(model)[0]
         links = np.lexsort([tree.body, tree.joint])
         self._order = np.concatenate([np.arange(*tree.first[link : link + 2]) for link in links])
-        self._unheld = unheld(tree, model)
+        self._unheld, self._particles = unheld(tree, model), particles(model)
+        self._turn_back: Program = []
         super().__init__(scheme)
+        self.projects = bool(self._unheld or self._particles.size)
         registers = [scheme.layout.discrete_states, *filter(None, [scheme.carried.get("registers")])]
         self.passive = np.concatenate([slots_of([x])[: tree.parts.first_discrete_state[-1]] for x in registers])
 
@@ -131,17 +154,27 @@ class MechanismCoordinates(Coordinates):
 
         program: Program = [
             [r.configure(positions), r.place, r.move, r.each(wind)],
-            [r.locate(dynamics.q, self.like), r.body_velocities(dynamics.q, dynamics.v)],
+            [r.locate(dynamics.q, self.like), r.body_velocities(dynamics.q, dynamics.v), self._stop_particles()],
             self._position_projection if any(not term.nonholonomic for term in self._unheld) else [],
             self._velocity_projection if self._unheld else [],
         ]
         return self._in_order(positions, r.u), program
 
+    def _stop_particles(self) -> Program:
+        """Nothing determines a particle's rotation, so it keeps the one that it has."""
+        if not self._particles.size:
+            return []
+        memory = self._scheme.memory
+        q, v = (x.columns(3, 4)[self._particles] for x in (self._dynamics.q, self._dynamics.v))
+        attitudes = memory.field(len(self._particles), 4)
+        self._turn_back = memory.assign({q: attitudes.x, v: 0})
+        return memory.assign({attitudes: q.x, v: 0})
+
     def _reading(self) -> tuple[Indices, Program]:
         dynamics = self._dynamics
         read = JointCoordinates(Bodies(self._recursions, self._layout, dynamics.q, dynamics.v, dynamics.t)).read
         found = {quantity: self._scheme.memory.field(self.tree.size) for quantity in ("position", "velocity")}
-        return self._in_order(*found.values()), [read(*pair) for pair in found.items()]
+        return self._in_order(*found.values()), [self._turn_back, [read(*pair) for pair in found.items()]]
 
     def _in_order(self, *fields: View) -> Indices:
         return np.concatenate([slots_of([x])[self._order] for x in fields])

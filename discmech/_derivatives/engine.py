@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import numpy as np
 
 from .._checks import Array
+from .._compile.ir.failures import Failure
 from .._compile.ir.memory import slots_of
 from .._compile.lock import compiling
 from .._compile.passes.differentiation.nodes import NoDerivative
+from .._compile.passes.differentiation.roots import Singular
 from .._dynamics.bound_model import BoundModel
 from .._errors import ModelError, StepError
 from .._methods.method import Method
 from .._problem.control import Controller, controlled
 from .._problem.problem import Problem, altered, guards_of, initial_state, started_at
 from .._problem.system import as_system, bound
+from .._results.records import unpack
 from .._results.trajectory import Trajectory
 from .._run.complaints import complaint
 from .._run.control.compiled import CompiledSampler
+from .._run.control.sample import Sample
 from .._run.driver import integrate
 from .._run.starting import begin
 from .._warnings import warn
-from .linked import LaneStopped, Stopped
+from .linked import Stopped
 from .masses import own_copy
-from .programs import START, FlowPrograms
+from .programs import STEP, FlowPrograms
 from .refusals import USE, refuse_scheme
 from .sweeps import Evaluation
 from .timetable import Occurrence, Span, Timetable
@@ -62,7 +66,12 @@ class Engine:
             sampler = problem.controller and CompiledSampler(problem.controller, scheme, own)
             sample = sampler.programs.sample if sampler else []
             self.programs = programs = scheme.cache.memo(
-                (FlowPrograms, tuple(events.items()), sampler and sampler.programs),
+                (
+                    FlowPrograms,
+                    tuple(events.items()),
+                    sampler and sampler.programs,
+                    len(scheme.native.layout.monitored),
+                ),
                 lambda: FlowPrograms(model, scheme, events, sample, held=bool(period)),
             )
             self._base = programs.workspace(motion.w, q)
@@ -73,94 +82,104 @@ class Engine:
         self._eventful = any(event.handler or event.stop for event in problem.events)
         self._timetable = Timetable(programs, span)
 
-    def start(self, inputs: Array, seeds: Array) -> Array:
-        """The tangents of the first saved state alone."""
+    def _at_start(self, inputs: Array) -> Evaluation:
         timetable = Timetable(self.programs, Span(self._span.grid, self._span.grid.t0, 1, None))
-        with self._explaining(inputs, 0):
-            return Evaluation(self.linked, self._base, timetable, inputs, 1).sweep(seeds, backwards=False)
+        return Evaluation(self.linked, self._base, timetable, inputs)
+
+    def first_tangents(self, inputs: Array, seeds: Array) -> Array:
+        """Those of the first saved state alone."""
+        with self._explaining():
+            return self._at_start(inputs).sweep(seeds, backwards=False)
 
     def evaluate(self, inputs: Array, use: Callable[[Evaluation, slice], T]) -> tuple[Array, list[T]]:
         """The outputs, and what `use` makes of each group of members. It must evaluate them, or sweep."""
-        outputs, results, size = [], [], 1 if self._eventful else _GROUP
-        width = 1 if self._eventful else self.linked.width("members", self._timetable.counts, len(inputs))
+        outputs, results, said = [], [], set(self._motion.exempt)
+        size = 1 if self._eventful else _GROUP
+        width = 1 if self._eventful else self.linked.width("record", self._timetable.counts, len(inputs))
         for first in range(0, len(inputs), size):
-            members = slice(first, first + size)
-            with self._explaining(inputs, first):
-                run = self._locate_events(inputs[first]) if self._eventful else None
+            members = slice(first, min(first + size, len(inputs)))
+            with self._explaining(first if len(inputs) > 1 else None):
+                run = self._same_run(inputs[first]) if self._eventful else None
                 timetable = Timetable(self.programs, self._span, self._occurrences(run)) if run else self._timetable
-                arguments = self.linked, self._base, timetable, inputs[members]
-                try:
-                    results.append(
-                        use(evaluation := Evaluation(*arguments, width, self.programs.stretch.start), members)
-                    )
-                except LaneStopped:
-                    results.append(use(evaluation := Evaluation(*arguments, 1, self.programs.stretch.start), members))
+                evaluation = Evaluation(self.linked, self._base, timetable, inputs[members], width)
+                results.append(use(evaluation, members))
             outputs.append(evaluation.outputs)
-            self._require_agreement(evaluation, run) if run else self._warn(evaluation)
+            if run:
+                self._require_agreement(evaluation, run)
+            else:
+                self._warn(evaluation, said)
         return np.concatenate(outputs), results
 
     def sweep(self, evaluation: Evaluation, seeds: Array, *, backwards: bool) -> Array:
-        with self._explaining(None, 0):
+        with self._explaining():
             return evaluation.sweep(seeds, backwards=backwards)
 
     @contextmanager
-    def _explaining(self, inputs: Array | None, first: int) -> Iterator[None]:
+    def _explaining(self, first: int | None = None) -> Iterator[None]:
+        """`first` is the number of the first member, if the work is on a group of a batch."""
         name, h = self._method.name, abs(self._span.grid.h)
         try:
             yield
         except Stopped as stop:
             failure, t = stop.failure, stop.t
             if isinstance(failure, NoDerivative):
+                loops = " An explicit method has none on redundant constraints, or on loops in joint space."
                 raise ModelError(
-                    f"At t = {t:.9g}, {name!r} has no derivative on this model: {failure}. {USE}"
+                    f"At t = {t:.9g}, {name!r} has no derivative on this model: {failure}."
+                    f"{loops * bool(self.model.all_constraints and not isinstance(failure, Singular))} {USE}"
                 ) from None
-            which = f"For member {first + stop.member} of the batch: " * (inputs is not None and len(inputs) > 1)
-            if stop.program == START:
+            which = "" if first is None else f"For member {first + stop.member} of the batch: "
+            if stop.program < STEP:
                 raise ModelError(f"{which}No run can start from x0, since {failure}.") from None
             raise StepError(which + complaint(self._problem, self._method, h, t, np.zeros(1), failure), t) from None
 
-    def _warn(self, evaluation: Evaluation) -> None:
-        """Say what the monitors have seen, of the members that took any of them furthest."""
-        motion, layout = self._motion, self._motion.scheme.native.layout
-        if not layout.monitors:
+    def _observed(self, state: Array) -> Array:
+        """A workspace with that state, and its outputs as far as they exist."""
+        w = self._base.copy()
+        w[self.linked.state] = state
+        with suppress(Failure):
+            self._motion.outputs.execute(w)
+        return w
+
+    def _warn(self, evaluation: Evaluation, said: set[str]) -> None:
+        """Say what the monitors have seen, of the members that took any of them furthest. Each topic is `said` once."""
+        layout = self._motion.scheme.native.layout
+        if not layout.monitors.keys() - said:
             return
         seen = evaluation.ends(slots_of(layout.monitored))
-        for state in evaluation.ends(self.linked.state, np.union1d(seen.argmax(axis=0), [0])):
-            w = self._base.copy()
-            w[self.linked.state] = state
-            motion.outputs.execute(w)
-            for message in motion.outputs.warnings(w, motion.exempt):
-                warn(message)
+        for w in map(self._observed, evaluation.ends(self.linked.state, np.union1d(seen.argmax(axis=0), [0]))):
+            for topic in layout.monitors.keys() - said if self._motion.outputs.warnings(w, said) else ():
+                for message in self._motion.outputs.warnings(w, layout.monitors.keys() - {topic}):
+                    said.add(topic)
+                    warn(message)
 
-    def _locate_events(self, inputs: Array) -> Trajectory:
-        """The same run by `integrate`."""
-        problem, programs, span, scheme = self._problem, self.programs, self._span, self.programs.scheme
-        start = Evaluation(
-            self.linked, self._base, Timetable(programs, Span(span.grid, span.grid.t0, 1, None)), inputs[None], 1
-        )
+    def _same_problem(self, inputs: Array) -> Problem:
+        """The problem that has those inputs."""
+        problem, programs, scheme = self._problem, self.programs, self.programs.scheme
+        system, t0 = bound(problem.system), problem.t0
+        shapes = {name: value.shape for name, value in system.parameters.items()}
+        system = system.with_parameters(unpack(inputs[programs.coordinates.size : programs.first_effort], shapes))
+        start = self._at_start(inputs[None])
         start.evaluate()
-        w = self._base.copy()
-        w[self.linked.state] = start.ends(self.linked.state)[0]
-        self._motion.outputs.execute(w)
-        system, size = bound(problem.system), programs.coordinates.size
-        values = np.split(inputs[size : programs.first_effort], np.cumsum([x.size for x in system.parameters.values()]))
-        system = system.with_parameters(
-            {name: x.reshape(old.shape) for (name, old), x in zip(system.parameters.items(), values, strict=False)}
-        )
-        discrete_states = scheme.layout.discrete_states.of(w)[: len(system.discrete_states)].copy()
+        w = self._observed(start.ends(self.linked.state)[0])
+        discrete_states = scheme.layout.discrete_states.of(w)[: len(system.discrete_states)]
         discrete_states[system.model.auxiliary.among_discrete_states] = scheme.layout.z.of(w)
-        state = (field.of(w).copy() for field in (scheme.dynamics.q, scheme.dynamics.fibre))
-        problem = started_at(
-            altered(problem, system=as_system(system)), next(state), next(state), problem.t0, discrete_states
-        )
-        if period := self._period:
-            shape = self._motion.system.model.readouts["control", "efforts"].shape
-            efforts, t0 = inputs[programs.first_effort :].reshape(-1, *shape), problem.t0
-            held = Controller(
-                lambda now: efforts[min(round(abs(now.t - t0) / period), len(efforts) - 1)], period=period
-            )
-            problem = altered(problem, controller=held)
-        run = integrate(problem, self._method, h=abs(span.grid.h), save_every=span.steps + 1, progress=False)
+        q, fibre = scheme.dynamics.q.of(w), scheme.dynamics.fibre.of(w)
+        problem = started_at(altered(problem, system=as_system(system)), q, fibre, t0, discrete_states)
+        if not (period := self._period):
+            return problem
+        shape = self._motion.system.model.readouts["control", "efforts"].shape
+        efforts = inputs[programs.first_effort :].reshape(-1, *shape)
+
+        def held(now: Sample) -> Array:
+            return np.asarray(efforts[min(round(abs(now.t - t0) / period), len(efforts) - 1)])
+
+        return altered(problem, controller=Controller(held, period=period) if len(efforts) else None)
+
+    def _same_run(self, inputs: Array) -> Trajectory:
+        """By `integrate`, which locates the events."""
+        h, every = abs(self._span.grid.h), self._span.steps + 1
+        run = integrate(self._same_problem(inputs), self._method, h=h, save_every=every, progress=False)
         if run.stopped_by:
             raise ModelError(
                 f"The event {run.stopped_by!r} stops the run at t = {run.t[-1]:.9g}, and a flow needs the whole span. "

@@ -20,6 +20,7 @@ from .._results.grid import Grid
 from .._run.control.sampler import steps_in_period
 from .._run.settings import Settings
 from .._run.store import fits
+from .._run.unread import warn_of_unread
 from .engine import Engine
 from .masses import serves
 from .refusals import refuse_beforehand
@@ -173,7 +174,7 @@ class Flow:
         engine, inputs, batch = self._inputs(x0, None, None)
         if batch:
             raise ModelError("basis takes one state, not a batch.")
-        projector = engine.start(inputs, np.eye(len(self.x0), self._size)[None])[0].T
+        projector = engine.first_tangents(inputs, np.eye(len(self.x0), self._size)[None])[0].T
         vectors, values, _ = np.linalg.svd(_finite(projector, "the initial state"))
         rank = int((values > 0.5 / len(values)).sum())
         return np.eye(rank) if rank == len(values) else np.asarray(vectors[:, :rank], dtype=float)
@@ -192,8 +193,10 @@ class Flow:
         """One that serves for the masses that those parameters give, and the values of all parameters."""
         problem, method, _, _, period = self._arguments
         system = self._system.with_parameters(parameters)
-        for check in system.model.checks if system is not self._system else ():
-            check(system.shared[: system.model.shared], problem.t0)
+        if system is not self._system:
+            for check in system.model.checks:
+                check(system.shared[: system.model.shared], problem.t0)
+            warn_of_unread([altered(problem, system=as_system(system))], method, {})
         if not any(serves(engine.model, system.model) for engine in self._engines):
             self._engines.append(Engine(altered(problem, system=as_system(system)), method, self._span, period))
         return next(engine for engine in self._engines if serves(engine.model, system.model)), system.parameters
@@ -231,7 +234,7 @@ class Flow:
         engine, inputs, batch = self._inputs(x0, parameters, efforts)
 
         def keep(evaluation: Evaluation, members: slice) -> tuple[Evaluation, slice]:
-            evaluation.evaluate(keep=True)
+            evaluation.evaluate(keep=(members.stop - members.start) / len(inputs))
             return evaluation, members
 
         outputs, groups = engine.evaluate(inputs, keep)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +25,13 @@ _NO_CODE: Indices = np.zeros((0, 4), dtype=np.int64)
 class Segment(NamedTuple):
     """Some `turns`, as `taping` takes them, and for each a row of `numbers`, of which the first is the time.
 
-    With a `condition`, it is a part of a step, whose length is whatever keeps that slot's value.
+    With a `condition`, it is a part of a step. The first of those slots adds to its length, and does so by whatever
+    keeps the value of the second at its end.
     """
 
     turns: Indices
     numbers: Array
-    condition: int | None = None
+    condition: tuple[int, int] | None = None
 
 
 class Stopped(Exception):
@@ -76,16 +76,21 @@ class Linked:
         program: Program = getattr(self.linearisation.programs[k], kind)
         return program
 
-    @cached_property
-    def _work(self) -> Array:
-        return np.array([Tuning(x.record, simd=False).executed for x in self.linearisation.programs], dtype=float)
+    def width(self, kind: str, counts: Indices, lanes: int) -> int:
+        """For programs of that kind that are about to be executed `counts` times in each of so many `lanes`.
 
-    def width(self, use: str, counts: Indices, lanes: int) -> int:
-        """Lanes if that many could be filled, once executing each program `counts` times has made them worth while."""
+        It is one until the work so far has cost about as much as compiling for lanes does.
+        """
+
+        def estimate() -> tuple[Debt, Array]:
+            programs = [self._program(k, kind) for k in range(len(counts))]
+            debt = Debt.of_compiling([programs, [x.replay for x in self.linearisation.programs]])
+            return debt, np.array([Tuning(x, simd=False).executed for x in programs], dtype=float)
+
         if lanes < 2:
             return 1
-        debt = self._cache.memo(use, lambda: Debt.of_compiling([x.record for x in self.linearisation.programs]))
-        return self._lanes.width if debt.pay(int(lanes * (counts @ self._work))) or self.eager else 1
+        debt, work = self._cache.memo(kind, estimate)
+        return self._lanes.width if debt.pay(int(lanes * (counts @ work))) or self.eager else 1
 
     def executables(self, kinds: Sequence[str], counts: Sequence[Indices], width: int) -> list[Executable | None]:
         """For each program, those of the `kinds`, which are about to be executed so many times each."""

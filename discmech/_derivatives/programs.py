@@ -22,7 +22,7 @@ from .linked import Linked
 from .masses import weighing
 
 #: The numbers of the programs. Those of the events' handlers come last.
-START, STEP, OBSERVE, CONTROL, RESIZE, TICK, GUARD, JUMPS = range(8)
+FIRST, START, STEP, OBSERVE, CONTROL, RESIZE, TICK, GUARD, JUMPS = range(9)
 
 
 class Jump(NamedTuple):
@@ -33,7 +33,7 @@ class Jump(NamedTuple):
 
 
 class FlowPrograms:
-    """`START` takes a state and the parameters, and gives the first saved state. `OBSERVE` gives any later one.
+    """`FIRST` and `START` take a state and the parameters. `FIRST` gives the first saved state, and `OBSERVE` the rest.
 
     `CONTROL` executes the `sample` of a controller, or else takes the `efforts` of a period if they are `held`. A part
     of a step is `RESIZE`, `STEP` and `TICK`, and then `GUARD` finds the functions of the `events`. Those come by name,
@@ -65,14 +65,15 @@ class FlowPrograms:
         # The problem's own contacts may be anchored where they are. A start that is near that one would not be.
         taps = [term.taps for term in model.initialisers if term.taps is not None]
         unprimed = [memory.assign({layout.discrete_states[rows]: 0}) for rows in taps]
-        start = [weigh, scheme.prepare, coordinates.enter, unprimed, self._priming(), coordinates.leave]
+        enter: Program = [weigh, scheme.prepare, coordinates.enter]
         guards = {name: layout.bind(term) for name, (_, term) in events.items() if term}
         values = {name: memory.field() for name in guards}
         self.jumps = [Jump(name, values[name].start if name in values else None) for name in events]
         self.all: list[Program] = [
-            [start, scheme.initialise],
+            [enter, coordinates.leave] if coordinates.projects else [],
+            [enter, unprimed, self._priming(), coordinates.initialise],
             scheme.step,
-            [scheme.observe, coordinates.leave],
+            coordinates.observe,
             control,
             [memory.assign({scheme.next_h: self._length.x + self.stretch.x, self.stretch: 0}), scheme.resizing],
             memory.assign({scheme.t: scheme.t.x + scheme.h.x}),
@@ -139,8 +140,8 @@ class FlowPrograms:
             if linked.linearisation.suits(w):
                 return linked
         scheme, coordinates = self.scheme, self.coordinates
-        takes = {START: np.append(coordinates.given, self._parameters), CONTROL: self._efforts}
-        gives = dict.fromkeys((START, OBSERVE), coordinates.found)
+        takes = dict.fromkeys((FIRST, START), np.append(coordinates.given, self._parameters)) | {CONTROL: self._efforts}
+        gives = {FIRST: coordinates.found if coordinates.projects else coordinates.given, OBSERVE: coordinates.found}
         inputs = np.concatenate([*takes.values(), slots_of([self.stretch] if len(self._conditions) else [])])
         clocks = [scheme.t.start, self._length.start]
         linearisation = Linearisation(

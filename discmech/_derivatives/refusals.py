@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._compile.lock import compiling
 from .._dynamics.bound_model import BoundModel
 from .._errors import ModelError
 from .._methods.method import Method
 from .._problem.problem import Problem, initial_state, model_of
 from .._run.motion import Motion
+from .coordinates import particles
 
 USE = "Use 'del', 'rattle' or a Galerkin method."
 
@@ -57,8 +59,13 @@ def _require_inertia(problem: Problem, system: BoundModel, motion: Motion) -> No
     if system.model.hamiltonian or not dynamics.is_singular(system.shared, q, v, t, constraints=False):
         return
     push, none = np.random.default_rng(0).normal(size=q.shape), np.zeros(sum(c.size for c in dynamics.c))
-    response = np.nan_to_num(np.abs(dynamics.solve_saddle(system.shared, q, v, t, push, none)[0]), nan=np.inf)
-    name = system.model.coordinate(*divmod(int(response.argmax()), q.shape[1]))
+    if system.model.mechanism:
+        with compiling():
+            push[particles(system.model), 3:] = 0
+    response, resisted = dynamics.solve_saddle(system.shared, q, v, t, push, none)
+    if resisted:
+        return
+    name = system.model.coordinate(*divmod(int(np.nan_to_num(np.abs(response), nan=np.inf).argmax()), q.shape[1]))
     remedy = "Give the body some inertia about every axis, or a joint that holds its spin."
     raise ModelError(
         f"No inertia resists a motion of {name}, so the equations leave it open and it has no derivative. "

@@ -54,7 +54,7 @@ class Differentiated:
         numbers = np.zeros((len(order), 0)) if numbers is None else numbers
         segment = Segment(turns, np.vstack([numbers[:1], numbers]))
         timetable = _Turns(segment, np.bincount(turns[:, 0]), len(order) * self._size)
-        evaluation = Evaluation(self._linked, w, timetable, w[self._inputs][None], 1)
+        evaluation = Evaluation(self._linked, w, timetable, w[self._inputs][None])
         try:
             derivatives = evaluation.sweep(seed[None, None], backwards=False)
         except Stopped as stop:

@@ -14,7 +14,7 @@ from .._checks import Array
 from .._errors import ModelError
 from .._results.grid import Grid
 from .linked import Segment
-from .programs import CONTROL, GUARD, JUMPS, OBSERVE, RESIZE, START, STEP, TICK, FlowPrograms
+from .programs import CONTROL, FIRST, GUARD, JUMPS, OBSERVE, RESIZE, START, STEP, TICK, FlowPrograms
 
 
 class Occurrence(NamedTuple):
@@ -50,7 +50,7 @@ class Timetable:
         self._programs, self._span, self._size = programs, span, programs.coordinates.size
         self.outputs = span.rows * self._size
         within: dict[int, list[Occurrence]] = defaultdict(list)
-        for occurrence in occurrences:
+        for occurrence in occurrences if span.steps else ():
             k, remainder = span.grid.reach(occurrence.t)
             within[min(k - (k > 0 and not remainder), span.steps - 1)].append(occurrence)
         #: The steps that are taken in parts, and whether the time at which the last of them ended has a derivative.
@@ -63,7 +63,7 @@ class Timetable:
             if self._adrift and k + 1 not in waiting:
                 waiting.append(k + 1)
         self.counts = np.zeros(len(programs.all), dtype=np.int64)
-        self.counts[[START, STEP, OBSERVE, CONTROL]] = 1, span.steps, span.rows - 1, span.periods
+        self.counts[[FIRST, START, STEP, OBSERVE, CONTROL]] = 1, 1, span.steps, span.rows - 1, span.periods
         self.counts[CONTROL] += programs.samples
         for segment in (x for parts in self._parted.values() for x in parts):
             np.add.at(self.counts, segment.turns[:, 0], 1)
@@ -98,9 +98,10 @@ class Timetable:
         last = span.whole if programs.samples else span.steps - 1
         due[:, 1] = (k % span.period == 0) & (k <= last) if span.period else False
         due[:, 2] = (k > 0) & ((k % span.every == 0) | (k == span.steps))
-        if start:
-            turns[0, 0, 0], numbers[0, 0, 0] = START, span.grid.t0
-        return Segment(turns[due], numbers[due])
+        if not start:
+            return Segment(turns[due], numbers[due])
+        due[0, 0], opening = False, _segment([(program, span.grid.t0, span.grid.h) for program in (FIRST, START)])
+        return Segment(np.vstack([opening.turns, turns[due]]), np.vstack([opening.numbers, numbers[due]]))
 
     def _in_parts(self, k: int, occurrences: Sequence[Occurrence]) -> list[Segment]:
         """The step from the index k, as `integrate` takes it: to each handler in turn, and then to its end."""
@@ -141,11 +142,11 @@ class Timetable:
             turns += [(program, t, length) for program in (RESIZE, STEP, TICK)]
             t += length
         if guard is not None:
-            return _segment([*turns, (GUARD, end, h)], guard)
-        return _segment(turns, programs.scheme.t.start if self._adrift else None)
+            return _segment([*turns, (GUARD, end, h)], (programs.stretch.start, guard))
+        return _segment(turns, (programs.stretch.start, programs.scheme.t.start) if self._adrift else None)
 
 
-def _segment(turns: Sequence[tuple[int, float, float]], condition: int | None = None) -> Segment:
-    """Of programs that take and give nothing, each with its time and the length of a step."""
+def _segment(turns: Sequence[tuple[int, float, float]], condition: tuple[int, int] | None = None) -> Segment:
+    """Of programs whose inputs and outputs, if any, come first. Each has its time and a step's length."""
     programs, *numbers = zip(*turns, strict=True)
     return Segment(np.array([(k, 0, 0) for k in programs], dtype=np.int64), np.column_stack(numbers), condition)

@@ -157,7 +157,7 @@ def test_a_hamiltonian_jacobian_is_symplectic_in_q_and_p():
     assert_close(J["x0"][-1].T @ form @ J["x0"][-1], form, 1e-14)
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "shake", "rk4"])
+@pytest.mark.parametrize("method", ["del", "rattle", "shake", "rk4", "joint-del"])
 def test_masses_and_inertias(method):
     problem, other = arm().problem(t_end=0.2, joint_velocities={"shoulder": 1, "elbow": -2}), {"m": 2.0, "c": 0.03}
     f = check_derivatives(problem, method, h=0.02)
@@ -186,6 +186,14 @@ def test_redundant_loops_and_velocity_constraints(name, freedoms):
     basis = f.basis()
     assert basis.shape == (len(f.x0), freedoms)
     assert_close(f.jacobian()[1]["x0"][0] @ basis, basis, 1e-12)
+
+
+def test_a_point_mass_on_a_rod():
+    bob = dm.Body("bob", lambda m: m, position=[1, 0, 0], velocity=[0, 1, 0], quaternion=[1, 0.2, 0, 0])
+    mechanism = dm.Mechanism([bob], [dm.joints.Distance("ground", "bob")], parameters={"m": 2.0})
+    problem = mechanism.problem(t_end=0.4)
+    f = check_derivatives(problem, h=0.02)
+    assert_close(f(), np.hstack(mechanism.joint_space().state(dm.integrate(problem, h=0.02))), 1e-14)
 
 
 def test_a_start_off_the_constraints_is_projected_as_a_problem_is():

@@ -9,6 +9,7 @@ from discmech.methods import Adaptive, Stepper
 from support.flows import arm, damped_pendulum
 
 PYTHON_LAW = dm.Controller(lambda state: -state.v, period=0.1)
+THIN_ROD = dm.Mechanism([dm.Body("rod", 1, [0, 1, 1], [1, 0, 0])], [dm.joints.Spherical("ground", "rod", at=[0, 0, 0])])
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ PYTHON_LAW = dm.Controller(lambda state: -state.v, period=0.1)
         (lambda p: dm.flow(p, Stepper(lambda s, t, q, p, h: (q + h * p, p)), h=0.1), "whose step is plain Python"),
         (lambda p: dm.flow(p.replace(controller=PYTHON_LAW), h=0.1), "law is plain Python. Give it traced=True"),
         (lambda p: dm.flow(dm.models.bouncing_pendulum(), h=0.1), "rigid contact"),
-        (lambda p: dm.flow(dm.Mechanism([dm.Body("dot", 1)]).problem(t_end=1), h=0.1), "rotation of body 'dot'"),
+        (lambda p: dm.flow(THIN_ROD.problem(t_end=1), h=0.1), "rotation of body 'rod'"),
         (lambda p: dm.flow(p.system, h=0.1), "flow needs a dm.Problem"),
         (lambda p: dm.flow(p, h=0.1, period=0.25), "whole multiple of h"),
         (lambda p: dm.flow(p, h=1e-12), "The saved states would take"),
@@ -50,6 +51,19 @@ def test_an_infinite_slope_is_no_silent_zero():
         with pytest.raises(dm.ModelError, match="derivative of the states by k is not finite"):
             derivative()
     assert np.array_equal(f.jacobian(wrt="x0")[1]["x0"][-1], [[1, 1], [0, 1]])
+
+
+def test_an_explicit_method_on_redundant_constraints():
+    system = dm.System(2, lambda q, v: v @ v / 2 - q[1], constraints=lambda q: [q @ q - 1, np.sqrt(q @ q) - 1])
+    f = dm.flow(dm.Problem(system, q0=[1, 0], t_end=0.1), "rk4", h=0.1)
+    with pytest.raises(dm.ModelError, match="An explicit method has none on redundant constraints"):
+        f.jacobian()
+
+
+def test_a_parameter_that_nothing_reads():
+    f = dm.flow(dm.Problem(dm.System(1, lambda q, v: v @ v, parameters={"k": 1.0}), q0=[1], t_end=1), h=0.5)
+    with pytest.warns(dm.ModelWarning, match="A new value of 'k' changes nothing"):
+        f.jacobian(parameters={"k": 2})
 
 
 def test_a_step_that_fails_says_when():

@@ -130,7 +130,9 @@ def sweep(
     Code 2k is the replay of program k, and the next is its tangent, or its adjoint if the sweep goes `backwards`. What
     is taken and given, and the state in the first of the `own` lists, are derivatives. `states`, `seeds` and `results`
     have a page for each tape and a row for each direction. One page of seeds may serve all tapes, and so may one page
-    of states, which then start from zero. Returns the turn at which a program stopped, its code, and its status.
+    of states, which then start from zero. The results are added to what is there.
+
+    Returns the turn at which a program stopped, its code, and its status.
     """
     source, target = (GIVES, TAKES) if backwards else (TAKES, GIVES)
     directions, size = states.shape[1], states.shape[2]
@@ -165,9 +167,10 @@ def sweep(
                 status = execute(code, w)
                 if status:
                     return turn, 2 * k + 1, status
-                _read(w, lists, 4 * k + target, results[member, d], given)
-                if backwards:
-                    _fill(w, lists, 4 * k + TAKES, 0.0)
+                for j in range(_count(lists, 4 * k + target)):
+                    slot = lists.entries[lists.ends[4 * k + target] + j]
+                    results[member, d, given + j] += w[slot]
+                    w[slot] = 0.0 if backwards else w[slot]
                 if directions > 1:
                     _read(w, own, 0, state[d], 0)
         if directions == 1:

@@ -127,7 +127,7 @@ class Linearisation:
             return Unseen(program, "it pivots, or takes some other course that depends on the numbers")
         if isinstance(program, Root):
             return self._root(program, repeated=repeated)
-        return Opaque(program, dataflow.footprint(program), "it iterates, on equations that are not known to it")
+        return Opaque(program, dataflow.footprint(program), "it has an iteration that does not state its equations")
 
     def _root(self, root: Root, *, repeated: bool) -> Node:
         solution = Solution(root, self._dataflow, repeated=repeated)

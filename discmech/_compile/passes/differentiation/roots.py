@@ -27,6 +27,10 @@ _PASSES, _PATIENCE = 400, 4
 _UNSETTLED = 1e-6
 
 
+class Singular(NoDerivative):
+    """Refinement did not converge."""
+
+
 class Solution(Opaque):
     """A root's iteration. The replay takes its results from the record, unless it is `repeated` within one."""
 
@@ -138,4 +142,4 @@ class _Convergence:
         verdict = {self.going: going, failed: unsettled * (1 - going) * (size.x > _UNSETTLED * reach)}
         memories = {last: size.x, largest: peak, scale: reach, idle: waited, count: count.x + 1, size: 0, whole: 0}
         self.judge = memory.assign(verdict | memories | {least: ca.if_else(count.x, ca.fmin(least.x, pair), np.inf)})
-        self.check = Stop(failed, lambda w: NoDerivative("the equations of the step are singular, or too nearly so"))
+        self.check = Stop(failed, lambda w: Singular("the equations of the step are singular, or too nearly so"))
