@@ -11,6 +11,7 @@ from discmech.joints import Free, Prismatic, Revolute
 from discmech.methods import SequentialImpulse
 
 from support.examples import assert_close, slopes, spread
+from support.linkage import four_bar
 
 BODIES = [
     dm.Body("base", 3.0, [0.3, 0.2, 0.25], [0.1, 0.2, 0]),
@@ -91,6 +92,7 @@ def test_joint_space_agrees_with_pinocchio():
         ("energy-momentum", 2),
         ("rk4", 4),
         ("joint-rk4", 4),
+        ("joint-del", 2),
         ("sequential-impulse", 1),
         (SequentialImpulse(repair_trees=False), 1),
     ],
@@ -111,7 +113,7 @@ def test_the_energy_has_the_rotors():
     )
 
 
-@pytest.mark.parametrize("method", ["del", "energy-momentum"])
+@pytest.mark.parametrize("method", ["del", "joint-del", "energy-momentum"])
 def test_a_floating_mechanism_keeps_its_momentum(method):
     run = dm.integrate(tumble(), method, h=0.02)
     assert max(spread(run.momentum[kind]) for kind in ("linear", "angular")) < 1e-13
@@ -137,6 +139,20 @@ def test_a_rotor_alone_resists_an_effort_and_loads_no_bearing(method):
     joint = dm.integrate(rotor.problem(t_end=0.1), method, h=1e-3).joint("hinge")
     assert_close(joint.position[-1], 2.0 / 0.25 * 0.1**2 / 2, 1e-8)
     assert_close(joint.reaction, 0, 1e-8)
+
+
+def test_joint_space_opens_a_loop_at_the_joint_that_has_none():
+    def geared(*armatures):
+        joints = [joint.replace(armature=x) for joint, x in zip(four_bar().joints, armatures, strict=True)]
+        return four_bar().replace(joints=joints).problem(t_end=0.3, joint_velocities={"A": 3.0})
+
+    problem = geared(0.5, 0, 0.2, 0.9)
+    ends = [dm.integrate(problem, method, h=1e-3).joint("A").position[-1] for method in ("rk4", "joint-rk4")]
+    assert_close(*ends, 1e-8)
+    with pytest.raises(dm.ModelError, match="must be in the spanning tree, and 'D' is not.*'del'"):
+        dm.integrate(geared(0.5, 0.1, 0.2, 0.9), "joint-rk4", h=1e-3)
+    with pytest.raises(dm.ModelError, match="'waist' is not.*`reduced`"):
+        dm.integrate(swing(), SequentialImpulse(reduced=False), h=1e-3)
 
 
 def test_projected_velocities_keep_the_momentum_along_the_joint():

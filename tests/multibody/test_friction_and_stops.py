@@ -46,7 +46,7 @@ def test_a_joint_breaks_away_just_above_its_friction():
         assert_close(run.joint("axle").velocity[-1], speed, 1e-13)
 
 
-@pytest.mark.parametrize("method", ["del", "joint-rk4"])
+@pytest.mark.parametrize("method", ["del", "joint-del", "joint-rk4"])
 def test_a_smooth_method_slides_alike_and_then_creeps(method):
     run = dm.integrate(coasting(), method, h=1e-3)
     velocity = run.joint("axle").velocity
@@ -117,7 +117,9 @@ def between_stops(t):
     return 2 * np.minimum(t, 0.1) + 0.02 * np.sin(100 * inside) - 2 * np.maximum(t - 0.1 - np.pi / 100, 0)
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [("del", 2e-5), ("joint-rk4", 2e-6), ("sequential-impulse", 1e-4)])
+@pytest.mark.parametrize(
+    ("method", "tolerance"), [("del", 2e-5), ("joint-del", 2e-5), ("joint-rk4", 2e-6), ("sequential-impulse", 1e-4)]
+)
 def test_a_stop_is_a_spring_beyond_the_limit_under_every_method(method, tolerance):
     run = dm.integrate(stopped(), method, h=1e-4)
     assert_close(run.joint("axle").position, between_stops(run.t), tolerance)
