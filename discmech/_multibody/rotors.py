@@ -1,7 +1,8 @@
 """The kinetic energy ½ a v² of a joint's armature a, as a function of the two bodies' coordinates.
 
-It is written as ½ |ds/dt|², where s is quadratic in those coordinates and does not change when both bodies move as one.
-So momentum is conserved, the midpoint rule sees exactly s₁ - s₀, and the armature loads a joint only along its axis.
+It is written as ½ |ds/dt|², where s does not change when both bodies move as one, and changes only with the joint's
+coordinate. So momentum is conserved, and the armature loads a joint only along its axis. In directors s is quadratic,
+which the energy-momentum scheme relies on.
 """
 
 from __future__ import annotations

@@ -43,7 +43,7 @@ def stander():
             at, ends = places[k] + [0, y, 0] + 0.02 * random.normal(size=3), names[k : k + 2]
             bodies.append(body(ends[1], random.uniform(0.5, 4), at - [0, 0, 0.1]))
             if (side, k) == ("b", 3):
-                joints.append(dm.joints.Prismatic(*ends, at=at, axis=[0.1, 0, 1]))
+                joints.append(dm.joints.Prismatic(*ends, at=at, axis=[0.1, 0, 1], armature=3.0))
             else:
                 joints.append(
                     dm.joints.Revolute(*ends[:: -1 if k == 4 else 1], at=at, axis=axis + 0.1 * random.normal(size=3))

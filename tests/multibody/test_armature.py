@@ -149,9 +149,9 @@ def test_joint_space_opens_a_loop_at_the_joint_that_has_none():
     problem = geared(0.5, 0, 0.2, 0.9)
     ends = [dm.integrate(problem, method, h=1e-3).joint("A").position[-1] for method in ("rk4", "joint-rk4")]
     assert_close(*ends, 1e-8)
-    with pytest.raises(dm.ModelError, match="must be in the spanning tree, and 'D' is not.*'del'"):
+    with pytest.raises(dm.ModelError, match=r"must be in the spanning tree, and 'D' is not.*'del'"):
         dm.integrate(geared(0.5, 0.1, 0.2, 0.9), "joint-rk4", h=1e-3)
-    with pytest.raises(dm.ModelError, match="'waist' is not.*`reduced`"):
+    with pytest.raises(dm.ModelError, match=r"'waist' is not.*`reduced`"):
         dm.integrate(swing(), SequentialImpulse(reduced=False), h=1e-3)
 
 
