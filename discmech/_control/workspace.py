@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .. import _checks
 from .._checks import Array
 from .._compile.lock import compiling
+from .._compile.reuse import fingerprint, stored
 from .._compile.tracing.graph import evaluate
 from .._compile.tracing.symbol import SX, Symbol, column, symbols
 from .._compile.tracing.trace import trace
@@ -78,7 +79,9 @@ class WorkspaceController(Controller):
                 joint_efforts(limbs, links, wrench),
                 ca.vec(central.rotation.T @ wrench.reshape((3, 2))),
             )
-            function = ca.Function("law", [q, v, t, shared], [ca.cse(ca.densify(result))])
+            inputs, outputs = [q, v, t, shared], ca.densify(result)
+            key = "workspace law", fingerprint(ca.Function("law", inputs, [outputs]))
+            function = stored(key, lambda: ca.Function("law", inputs, [ca.cse(outputs)]))
         memory = {"force": np.zeros(3), "torque": np.zeros(3)}
         super().__init__(_Law(function, feet), period=period, memory=memory, traced=True)
         self.__dict__.update(_names=_names(system.model), _masses=_variable_masses(system.model))

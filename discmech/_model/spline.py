@@ -28,9 +28,8 @@ def spline(x: ArrayLike, y: ArrayLike) -> Callable[[Any], Any]:
     if values.shape[:1] != knots.shape:
         raise ModelError(f"A spline's y must have {len(knots)} rows, as x has, but its shape is {values.shape}.")
     if object in (knots.dtype, values.dtype):
-        before, *pieces = _traced_cubics(symbolic(knots), symbolic(values) * np.where(rising, 1.0, np.nan))
-    else:
-        before, *pieces = _cubics(knots, values)
+        knots, values = symbolic(knots), symbolic(values) * np.where(rising, 1.0, np.nan)
+    before, *pieces = _cubics(knots, values)
 
     def curve(argument: Any) -> Any:
         if np.ndim(argument):
@@ -55,16 +54,10 @@ def _data(name: str, given: Any) -> Any:
 
 
 def _cubics(knots: Any, values: Any) -> list[Any]:
-    """The coefficients, highest first, before the first knot and from each knot on."""
-    from scipy.interpolate import CubicSpline
+    """The coefficients, highest first, before the first knot and from each knot on, of numbers or of symbols.
 
-    fit = CubicSpline(knots, values, bc_type="natural")
-    before, beyond = (np.stack([0 * fit(end), 0 * fit(end), fit(end, 1), fit(end)]) for end in knots[[0, -1]])
-    return [before, *np.moveaxis(fit.c, 1, 0), beyond]
-
-
-def _traced_cubics(knots: Any, values: Any) -> list[Any]:
-    """The same of symbols. The Thomas algorithm gives the second derivatives, which are zero at the ends."""
+    The Thomas algorithm gives the second derivatives, which are zero at the ends.
+    """
     widths = np.diff(knots).reshape(-1, *[1] * (values.ndim - 1))
     slopes, bends = np.diff(values, axis=0) / widths, 0 * values
     ratios = [0.0]

@@ -14,11 +14,12 @@ import discmech as dm
 from discmech._compile import reuse
 from discmech._compile.backend import native
 from discmech._compile.backend.executable import Executable
-from discmech._compile.ir import kernel
+from discmech._compile.ir import kernel, schedule
 from discmech._compile.ir.kernel import Kernel, Slot, Store
 from discmech._compile.ir.memory import Memory
 from discmech._compile.passes import merge, tuning
 from discmech._compile.tracing import graph
+from discmech._run.control import traced
 from discmech._solve import sweep, tiles
 
 #: Prints the bits of a run that is tuned on its way, and how many entries it had to build.
@@ -39,7 +40,8 @@ def restart(tmp_path, monkeypatch):
     """Gives a function that forgets what is in memory, as a new process would, and lists what is built from then on."""
     monkeypatch.setenv("DISCMECH_CACHE", str(tmp_path))
     built = []
-    for module, name in [(native, "_object_file"), (kernel, "_Selection"), (graph, "_bound"), (merge, "_merged")]:
+    builders = {native: "_object_file", kernel: "_Selection", graph: "_bound", merge: "_merged", schedule: "_cut"}
+    for module, name in builders.items():
         build = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *x, build=build, name=name: built.append(name) or build(*x))
 
@@ -113,6 +115,26 @@ def test_kernels_from_disk_can_be_differentiated_and_can_name_a_fault(restart):
     first, built = outcome(), restart()
     assert outcome() == first
     assert "_Selection" not in built
+
+
+def test_traced_laws_and_steps_are_found_again_only_if_they_are_the_same(restart, monkeypatch):
+    def step(system, t, q, p, h):
+        p = p + h * system.at(q, p).dL_dq
+        return q + h * p, p
+
+    def run(gain, dim):
+        system = dm.System(dim, lambda q, v: v @ v / 2 + np.cos(q[0]))
+        controller = dm.Controller(lambda state: -gain * state.v**3, period=0.1, traced=True)
+        problem = dm.Problem(system, q0=np.ones(dim), t_end=1.0)
+        runs = [(problem.replace(controller=controller), "verlet"), (problem, dm.methods.Stepper(step, traced=True))]
+        monkeypatch.setattr(traced, "_recent", reuse.Recent(10**6))
+        return [dm.integrate(*given, h=0.1).q.tolist() for given in runs]
+
+    cases = [(0.5, 1), (0.7, 1), (0.5, 2)]
+    first, built = [run(*case) for case in cases], restart()
+    assert ([run(*case) for case in cases], built) == (first, [])
+    monkeypatch.setenv("DISCMECH_CACHE", "off")
+    assert [run(*case) for case in cases] == first
 
 
 def test_a_program_that_was_tuned_before_is_tuned_sooner(restart):

@@ -7,10 +7,11 @@ spread over vector lanes, the results keep their bits.
 from __future__ import annotations
 
 import hashlib
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from functools import cache, cached_property
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import casadi as ca
 
@@ -56,6 +57,15 @@ class Code:
         self.rare = False
         #: Kernels that do the same arithmetic share a name, and so their machine code.
         self.name = "k" + hashlib.blake2b(repr((arity, operations)).encode(), digest_size=16).hexdigest()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The operations are packed apart, since a kernel whose machine code is on disk seldom needs them."""
+        packed = pickle.dumps(self.operations, pickle.HIGHEST_PROTOCOL)
+        return {name: value for name, value in vars(self).items() if name != "operations"} | {"_packed": packed}
+
+    @cached_property
+    def operations(self) -> Sequence[Operation]:
+        return cast(Sequence[Operation], pickle.loads(vars(self)["_packed"]))
 
 
 class Kernel(Code):

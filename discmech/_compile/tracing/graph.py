@@ -41,7 +41,7 @@ class Graph:
     """The operations that compute the column `outputs` from the column of symbols `inputs`."""
 
     def __init__(self, inputs: SX, outputs: SX) -> None:
-        self.function = function = simplified(inputs, outputs)
+        function = simplified(inputs, outputs)
         self.nodes: list[Node] = []
         self.outputs = [0] * outputs.numel()
         node_of: dict[int, int] = {}
@@ -57,6 +57,11 @@ class Graph:
                 self.nodes.append(Node(op, value=function.instruction_constant(k)))
             else:
                 self.nodes.append(Node(op, tuple(node_of[slot] for slot in reads)))
+
+    @classmethod
+    def stored(cls, inputs: SX, outputs: SX) -> Graph:
+        """The same, by way of the cache on disk."""
+        return stored(("graph", fingerprint(ca.Function("f", [inputs], [outputs]))), lambda: cls(inputs, outputs))
 
     def holds(self, node: Node) -> bool:
         """Whether the node comes from `held`."""

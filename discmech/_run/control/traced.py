@@ -37,7 +37,7 @@ class TracedLaw:
     """Laws that differ only in their `constants`, such as gains, have the same `form`, and so share a program."""
 
     def __init__(self, inputs: SX, result: SX, parts: Mapping[str, slice]) -> None:
-        self._graph = graph = Graph(inputs, result)
+        self._graph = graph = Graph.stored(inputs, result)
         nodes, self.size = graph.nodes, result.numel()
         self.constants: Array = np.array([node.value for node in nodes if node.op == ca.OP_CONST])
         # An exponent stays as it is, since a power has no derivative by it where x ≤ 0.
