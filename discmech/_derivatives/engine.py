@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -82,6 +83,12 @@ class Engine:
         self._eventful = any(event.handler or event.stop for event in problem.events)
         self._timetable = Timetable(programs, span)
 
+    def over(self, problem: Problem, span: Span) -> Engine:
+        """The same steps over another span. If the problem has events, it must have that span too."""
+        other = copy.copy(self)
+        other._problem, other._span, other._timetable = problem, span, Timetable(self.programs, span)
+        return other
+
     def _at_start(self, inputs: Array) -> Evaluation:
         timetable = Timetable(self.programs, Span(self._span.grid, self._span.grid.t0, 1, None))
         return Evaluation(self.linked, self._base, timetable, inputs)
@@ -153,7 +160,7 @@ class Engine:
                     said.add(topic)
                     warn(message)
 
-    def _same_problem(self, inputs: Array) -> Problem:
+    def problem_at(self, inputs: Array) -> Problem:
         """The problem that has those inputs."""
         problem, programs, scheme = self._problem, self.programs, self.programs.scheme
         system, t0 = bound(problem.system), problem.t0
@@ -179,7 +186,7 @@ class Engine:
     def _same_run(self, inputs: Array) -> Trajectory:
         """By `integrate`, which locates the events."""
         h, every = abs(self._span.grid.h), self._span.steps + 1
-        run = integrate(self._same_problem(inputs), self._method, h=h, save_every=every, progress=False)
+        run = integrate(self.problem_at(inputs), self._method, h=h, save_every=every, progress=False)
         if run.stopped_by:
             raise ModelError(
                 f"The event {run.stopped_by!r} stops the run at t = {run.t[-1]:.9g}, and a flow needs the whole span. "

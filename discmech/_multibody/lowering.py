@@ -152,9 +152,9 @@ class Lowering:
         """The terms of the potentials, forces and both kinds of constraint, and the names of those that do work."""
         parts = self._parts
         kinds = [
-            (parts.potentials, as_potential, _depends_on_time),
+            (parts.potentials, as_potential, depends_on_time),
             (parts.forces, as_force, lambda term: True),
-            (parts.constraints, as_constraint, _depends_on_time),
+            (parts.constraints, as_constraint, depends_on_time),
             (parts.velocity_constraints, as_equations, _has_offset),
         ]
         groups = [
@@ -281,7 +281,7 @@ def _holds(joint: Joint) -> bool:
     return joint._size < Free._size
 
 
-def _depends_on_time(term: TracedTerm) -> bool:
+def depends_on_time(term: TracedTerm) -> bool:
     arguments = term.function.sx_in()
     return bool(ca.depends_on(term.function(*arguments), arguments[2]))
 

@@ -71,7 +71,7 @@ def _lost_energy(problem: Problem, method: Method, h: float, store: Store) -> It
     if not _unforced(bound(problem.system), store):
         return
     # The saved rows may all be near rest, and a kinetic energy may have terms of both signs.
-    usual = _exchanged(bound(problem.system), *store.ends(model.blocks)[0], h)
+    usual = exchanged_energy(bound(problem.system), *store.ends(model.blocks)[0], h)
     if (lost := error > np.maximum(kinetic, max(least, usual))).any():
         expected = "should keep its error bounded. But it"
         if "energy_bounded" not in method._preserved(model):
@@ -93,7 +93,7 @@ def _gain_in_contact(problem: Problem, h: float, store: Store) -> Iterator[str]:
     energy, others = store["", "energy"], [name not in spheres for name in store.work]
     given = energy[0] + (store["forces", "work"][:, others].sum(axis=1) if any(others) else 0)
     gain, kinetic = energy - given, np.maximum(given - store[POTENTIAL], 0)
-    least = max(kinetic.mean(), _exchanged(bound(problem.system), *store.ends(len(parts.bodies))[0], h))
+    least = max(kinetic.mean(), exchanged_energy(bound(problem.system), *store.ends(len(parts.bodies))[0], h))
     if (gained := gain > np.maximum(kinetic, least + 1e-10 * abs(energy[0]))).any():
         yield (
             f"By t = {store['', 't'][gained.argmax()]:.6g} the energy had risen by {gain[gained][0]:.3g}, which "
@@ -135,7 +135,7 @@ def _diagonal(L: SX, q: SX, v: SX, t: SX) -> SX:
     return ca.fabs(ca.diag(mass_matrix(L, q, v, t)))
 
 
-def _exchanged(system: BoundModel, q: Array, v: Array, t: float, h: float) -> float:
+def exchanged_energy(system: BoundModel, q: Array, v: Array, t: float, h: float) -> float:
     """The kinetic energy at a state, about what its forces would add in a step from rest, and its energy's noise."""
     state, model = system.at(q.ravel(), v.ravel(), t), system.model
     if model.hamiltonian:
