@@ -135,7 +135,8 @@ class Layout:
         """New unknowns for a constraint."""
         assert term.traced
         field = self.memory.field(len(term.on), copies * term.value.numel())
-        return Multipliers(field, term.traced.independent, term.traced.anchor, augmented)
+        least = None if term.traced.least_scales is None else self.memory.constant(term.traced.least_scales)
+        return Multipliers(field, term.traced.independent, term.traced.anchor, augmented, least)
 
     def merge(self, terms: Sequence[BoundTerm], name: str, *, vector: bool = False) -> BoundTerm:
         """The sum of the terms as one function of all blocks. `vector` is for values shaped like q."""

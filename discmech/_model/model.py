@@ -64,6 +64,7 @@ class TracedTerm(Memo):
     #: For constraints: see `Multipliers`.
     independent: NDArray[np.bool_] | None = None
     anchor: Indices | None = None
+    least_scales: Array | None = None
     #: Whether a constraint only defines the coordinates, as a quaternion's unit length does.
     intrinsic: bool = False
     #: Whether it is known to have no jump, as the package's own potentials are.

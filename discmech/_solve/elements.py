@@ -36,12 +36,16 @@ class Multipliers:
     take no part in any redundancy. Other instances may be redundant, and get a regularised pivot.
 
     `augmented` stiffens the Jacobian across the equations, for when its leading block is singular there.
+
+    `least_scales` bounds diag(G W⁻¹ Gᵀ) from below, where a row of G may cancel to nothing but rounding errors. It may
+    be narrower than x, and then repeats along it.
     """
 
     x: View
     independent: NDArray[np.bool_] | None = None
     anchor: Indices | None = None
     augmented: bool = False
+    least_scales: View | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -166,6 +166,8 @@ class Jacobian:
         n = primary.x.numel()
         A, B, G = matrix[:n, :n], matrix[:n, n:], matrix[n:, :n]
         scale = ca.densify((G * G) @ along(self._unknowns.inverse, primary))
+        if group.least_scales:
+            scale = ca.fmax(scale, along(group.least_scales, dual))
         scale = ca.if_else(scale > 0, scale, 1)
         if group.augmented:
             A = A + B @ (ca.diag(_AUGMENTATION / scale) @ G)

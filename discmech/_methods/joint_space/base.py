@@ -16,17 +16,24 @@ from ..._errors import ModelError
 from ..._model.jumps import may_jump
 from ..._model.model import Model, TracedTerm
 from ..._multibody.custom import Custom
+from ..._multibody.joint_functions import MechanismTerm
 from ..._multibody.jointspace.armature import spanning_tree
 from ..._multibody.jointspace.coordinates import JointCoordinates
 from ..._multibody.jointspace.loads import JointTerm, in_joints
 from ..._multibody.jointspace.recursions import Recursions
 from ..._multibody.jointspace.rows import Bodies
 from ..._multibody.jointspace.scales import scales_of
-from ..._multibody.jointspace.tree import LINK
+from ..._multibody.jointspace.tree import Tree
 from ..._multibody.jointspace.turns import watch_turns
 from ..._multibody.parts import record_of
 from ..roles import EVEN
 from ..scheme import Scheme
+
+
+def _counts_turns(update: TracedTerm, tree: Tree) -> bool:
+    """Whether it is that of joints in the tree, whose discrete states `count_turns` keeps without the bodies."""
+    joints = update.arguments if isinstance(update, MechanismTerm) else None
+    return joints is not None and bool(joints.size and tree.holds[joints].all())
 
 
 class InJoints(Scheme):
@@ -35,7 +42,7 @@ class InJoints(Scheme):
     def __init__(self, model: Model, dynamics: Dynamics | None = None) -> None:
         super().__init__(model, dynamics)
         self._tree, self._shift = tree, shift = spanning_tree(model)
-        self._scales = model.memo(scales_of, lambda: scales_of(tree, model))
+        self._scales = scales_of(tree, model)
         r = Recursions(tree, self.memory, record_of(model).gravity, shift)
         self._bodies = Bodies(r, self.layout, self.dynamics.q, self.dynamics.v, self.dynamics.t)
         self._coordinates = JointCoordinates(self._bodies)
@@ -79,12 +86,12 @@ class InJoints(Scheme):
         The step evaluates the terms `on_bodies` through those. `last_velocity` sets the tree's u to the last step's.
         """
         tree, layout, r, assign = self._tree, self.layout, self._bodies.recursions, self.memory.assign
-        terms = [*layout.model.updates, *(term.traced for term, _ in layout.peaks if term.traced)]
         if (
             self._follows
             or any(term.taps is not None and term.taps.size for term in on_bodies)
             or any(may_jump(term) for term in layout.model.lagrangian)
-            or not all(in_joints(term, tree) for term in terms)
+            or not all(_counts_turns(term, tree) for term in layout.model.updates)
+            or not all(term.traced and in_joints(term.traced, tree) for term, _ in layout.peaks)
         ):
             q, watch = self.dynamics.q, watch_turns(self._bodies, self.h)
             move = [last_velocity, r.move, r.body_velocities(q, self.dynamics.v), watch]
@@ -104,10 +111,7 @@ class InJoints(Scheme):
         return program
 
     def _freedom(self, k: int) -> str:
-        tree, link = self._tree, int(self._tree.freedoms[k, LINK])
-        if tree.joint[link] < 0:
-            return f"body {tree.parts.bodies[tree.body[link]].name!r}"
-        return tree.parts.joint_labels()[int(tree.joint[link])]
+        return self._tree.label(k)
 
     def validate(self, system: BoundModel, q: Array, v: Array, t: float) -> None:
         lacking = (self._shift > 0) & ~self._scales.idle

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from ... import _checks
 from ..._errors import ModelError
 from ..._model.model import Model
 from ..._multibody.jointspace.armature import spanning_tree
 from ..method import Method
 from ..runge_kutta.explicit import CLASSICAL, Classical
-from ..runge_kutta.joint_space import JointRungeKutta
 from ..runge_kutta.method import RungeKutta, tableau_of
 from ..scheme import Scheme
 from ..variational.euler_lagrange import Variational
 from ..variational.named import NAMED
+from .general import JointGeneral, most_coordinates
+from .runge_kutta import JointRungeKutta
 from .variational import JointVariational, NotTermwiseError
 
 
@@ -21,7 +24,9 @@ class InJointSpace(Method):
 
     A variational base is "del", "rattle", a Galerkin method or your own `Variational`. It keeps its order and what it
     preserves, and closes loops to round-off. Its rule gets the joints' coordinates as one flat q, with a quaternion
-    for each ball or free joint.
+    for each ball or free joint. Any size of mechanism will do if the rule is a weighted sum of calls of L and F, and
+    there are no velocity constraints or auxiliary states. Otherwise the limit is 28 coordinates, or fewer for a rule
+    with stages or gradients.
 
     An explicit base is "euler", "semi-implicit-euler", "rk4" or an explicit `RungeKutta`. Loops and constraints then
     drift, unless `baumgarte` gives a time T with which each obeys g'' + 2 g'/T + g/T² = 0 (Featherstone 2008, section
@@ -39,6 +44,7 @@ class InJointSpace(Method):
             if baumgarte is not None:
                 raise ModelError(f"{label!r} closes loops to round-off in joint space, so it takes no `baumgarte`.")
             self._user_defined, self._reads = self._variational._user_defined, self._variational._reads
+            self._nonholonomic = self._variational._nonholonomic
             super().__init__(name, self._variational.order, self._variational.preserves | {"constraints"})
             return
         if isinstance(base, RungeKutta) and (tableau := tableau_of(base)).explicit:
@@ -58,11 +64,24 @@ class InJointSpace(Method):
         if not model.mechanism:
             raise ModelError(f"{self.name!r} needs a dm.Mechanism. A System's coordinates are its own already.")
         if self._variational:
-            shape = (spanning_tree(model)[0].configuration_size,)
-            try:
-                return JointVariational(model, self._variational._trace(model, shape))
-            except NotTermwiseError:
-                raise ModelError("In joint space a rule must be a weighted sum of calls of L, or of F.") from None
+            return self._variational_scheme(self._variational, model)
         scheme = JointRungeKutta(model, self._tableau, self._baumgarte, new_velocity=self._new_velocity)
         scheme.settings = [*scheme.settings, *self._coefficients]
         return scheme
+
+    def _variational_scheme(self, base: Variational, model: Model) -> Scheme:
+        size = spanning_tree(model)[0].configuration_size
+        base._require_order_kept(model)
+        rules = base._trace(model, (size,))
+        cause = "velocity constraints" if model.velocity_constraints else "auxiliary states" if model.rates else None
+        if not cause:
+            with suppress(NotTermwiseError):
+                return JointVariational(model, rules)
+        if size > (most := most_coordinates(rules)):
+            instead = f"{base.name!r} itself, in maximal coordinates" if cause else "such a sum, as 'joint-del' does"
+            raise ModelError(
+                f"With {cause or 'a rule that is no weighted sum of calls of L or F'}, {self.name!r} compiles the "
+                f"mechanism as one function. Its limit for that is {most} joint coordinates, and the mechanism has "
+                f"{size}. Use {instead}."
+            )
+        return JointGeneral(model, rules)

@@ -37,9 +37,9 @@ from ..._multibody.jointspace.armature import armature
 from ..._multibody.jointspace.tree import LINK, Tree
 from ..._multibody.parts import parts_of
 from ..._problem.triggers import Trigger
+from ..joint_space.tree_scheme import TreeScheme
 from ..method import Method
 from ..roles import EVEN, ODD
-from ..runge_kutta.joint_space import TreeScheme
 from ..scheme import Scheme
 
 _SWEEP_LIMIT = 10**6

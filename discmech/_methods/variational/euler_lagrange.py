@@ -106,12 +106,15 @@ class Variational(Method):
     def _trace(self, model: Model, shape: Shape | None = None) -> Rules:
         return Rules.traced(self._formulas(), model, shape or model.shape)
 
-    def _build(self, model: Model) -> Scheme:
+    def _require_order_kept(self, model: Model) -> None:
         if not _keeps_order(self._nodes, self.order):
             limit = "They need a rule with no nodes and an order up to 2, or with s - 1 Lobatto nodes and up to 2s."
             refuse_velocity_constraints(model, f"the method {self.name!r}", limit)
             if (self.order or 0) > 2:
                 model.auxiliary.refuse(f"The method {self.name!r}", limit)
+
+    def _build(self, model: Model) -> Scheme:
+        self._require_order_kept(model)
         return VariationalScheme(model, self._trace(model))
 
 

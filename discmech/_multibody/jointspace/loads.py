@@ -33,10 +33,17 @@ def in_joints(term: TracedTerm, tree: Tree) -> bool:
     return isinstance(term, MechanismTerm) and bool(term.in_coordinates and tree.holds[term.arguments].all())
 
 
-class JointTerm:
-    """A term for which `in_joints` holds. The `term` has the joints' coordinates and velocities as its q and v."""
+def body_state(pose: SX, seat: SX, V: SX) -> tuple[SX, SX]:
+    """A body's q and v, from its link's pose, its own pose in that, and the link's velocity in its own axes."""
+    linear = spatial.matrix(pose[3:]) @ (V[:3] + ca.cross(V[3:], seat[:3]))
+    angular = spatial.product(pose[3:], spatial.product(V[3:], seat[3:])) / 2
+    return spatial.placed(pose, seat[:3], seat[3:]), ca.vertcat(linear, angular)
 
-    def __init__(self, traced: TracedTerm, tree: Tree, layout: Layout) -> None:
+
+class JointArguments:
+    """Of a term for which `in_joints` holds. Its `function` has the joints' coordinates and velocities as q and v."""
+
+    def __init__(self, traced: TracedTerm, tree: Tree) -> None:
         assert isinstance(traced, MechanismTerm) and traced.in_coordinates and traced.arguments is not None
         links = np.zeros(len(tree.holds) + 1, dtype=np.int64)
         links[tree.joint] = np.arange(len(tree.joint))
@@ -51,14 +58,22 @@ class JointTerm:
         each = list(zip(self.links.T, groups, strict=True))
         #: For each instance, its entries of the tree's configuration.
         self.configuration = np.hstack([starts[k, None] + np.arange(g.configuration.shape[1]) for k, g in each])
-        freedoms = np.hstack([tree.first[k, None] + np.arange(g.freedoms.shape[1]) for k, g in each])
-        self.term = layout.bind(replace(traced, function=traced.in_coordinates, on=freedoms), size=1)
+        self.freedoms = np.hstack([tree.first[k, None] + np.arange(g.freedoms.shape[1]) for k, g in each])
+        self.function: ca.Function = traced.in_coordinates
 
     def state(self, x: SX, rate: SX) -> tuple[SX, SX]:
         """The term's q and v, from its entries of the configuration and their rates."""
         each = list(zip(self._mobilizers, ca.vertsplit(x, self._ends), ca.vertsplit(rate, self._ends), strict=True))
         q = ca.vertcat(*(mobilizer.coordinates(x) for mobilizer, x, _ in each))
         return q, ca.vertcat(*(mobilizer.velocities(x, rate) for mobilizer, x, rate in each))
+
+
+class JointTerm(JointArguments):
+    """With the `term` of that function, bound to a workspace."""
+
+    def __init__(self, traced: TracedTerm, tree: Tree, layout: Layout) -> None:
+        super().__init__(traced, tree)
+        self.term = layout.bind(replace(traced, function=self.function, on=self.freedoms), size=1)
 
 
 class Sampled(ABC):
@@ -133,7 +148,7 @@ class Frames:
 
     def _outwards(self, at: Links) -> Assignment:
         above, (origin, _, turn) = self.poses(at.parents, at.points), at.pose
-        pose = ca.vertcat(above.x[:3] + spatial.matrix(above.x[3:]) @ origin, spatial.product(above.x[3:], turn))
+        pose = spatial.placed(above.x, origin, turn)
         return Assignment({self.poses(at.links, at.points): pose}, [above, at.motion], turns=at.links)
 
     def _inwards(self, at: Links) -> Assignment:
@@ -152,12 +167,9 @@ class OnBodies(Sampled):
         self.term = term = lagrangian.layout.bind(traced.select(self.instances))
         self.links = lagrangian.tree.link[term.on]
         poses, self._wrenches = frames.poses(self.links, self.points), frames.wrenches(self.links, self.points)
-        self._twists, q, v = ca.SX.sym("V", 6 * term.on.shape[1]), [], []
+        self._twists = ca.SX.sym("V", 6 * term.on.shape[1])
         seats = ca.vertsplit(frames.seats[term.on].x, 7)
-        for pose, seat, V in zip(ca.vertsplit(poses.x, 7), seats, ca.vertsplit(self._twists, 6), strict=True):
-            R, turn = spatial.matrix(pose[3:]), pose[3:]
-            q += [pose[:3] + R @ seat[:3], spatial.product(turn, seat[3:])]
-            v += [R @ (V[:3] + ca.cross(V[3:], seat[:3])), spatial.product(turn, spatial.product(V[3:], seat[3:])) / 2]
+        q, v = zip(*map(body_state, ca.vertsplit(poses.x, 7), seats, ca.vertsplit(self._twists, 6)), strict=True)
         self._q, self._virtual, self._v, self.reads = ca.vertcat(*q), ca.vertcat(*v), None, [poses]
         if moving:
             self.reads.append(states := lagrangian.states(self.links, self.points))

@@ -55,6 +55,10 @@ def _composite_inertias(tree: Tree) -> Array:
 
 
 def scales_of(tree: Tree, model: Model) -> Scales:
+    return model.memo(Scales, lambda: _scales(tree, model))
+
+
+def _scales(tree: Tree, model: Model) -> Scales:
     assert model.weights
     axes, links = _axes(tree), tree.freedoms[:, LINK]
     composite, squares = _composite_inertias(tree)[links], (axes.reshape(-1, 2, 3) ** 2).sum(axis=2)

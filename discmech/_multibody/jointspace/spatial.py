@@ -26,6 +26,11 @@ def matrix(q: SX) -> SX:
     return column(rotations.matrix(symbols(q, (4,)))).reshape((3, 3)).T
 
 
+def placed(frame: SX, origin: SX, turn: SX) -> SX:
+    """The origin and quaternion in the world of a frame that has those within another."""
+    return ca.vertcat(frame[:3] + matrix(frame[3:]) @ origin, product(frame[3:], turn))
+
+
 def shift(r: SX) -> SX:
     """The matrix that refers a motion to the point r further on. Its transpose brings a force back."""
     return ca.blockcat(ca.SX.eye(3), -ca.sparsify(ca.skew(r)), ca.SX(3, 3), ca.SX.eye(3))

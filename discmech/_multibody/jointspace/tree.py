@@ -175,6 +175,13 @@ class Tree:
                 )
         return np.repeat([joint._armature for joint in self.kinds], np.diff(self.first))
 
+    def label(self, freedom: int) -> str:
+        """What a message calls the freedom's joint."""
+        link = int(self.freedoms[freedom, LINK])
+        if self.joint[link] < 0:
+            return f"body {self.parts.bodies[self.body[link]].name!r}"
+        return self.parts.joint_labels()[int(self.joint[link])]
+
     def state(self, system: BoundModel, q: Array, v: Array, t: float) -> tuple[Array, Array]:
         """The coordinates and velocities of the links' joints, given the bodies' own."""
         found = np.zeros((2, self.parts.first_coordinate[-1]))

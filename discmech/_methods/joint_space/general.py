@@ -1,0 +1,129 @@
+"""A variational step in joint coordinates for what the sweeps do not serve: the step of a plain system in them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import casadi as ca
+import numpy as np
+
+from ..._checks import Array
+from ..._compile.backend.executable import Executable
+from ..._compile.ir.memory import View
+from ..._compile.ir.program import Copy, Program, Root
+from ..._dynamics.bound_model import BoundModel
+from ..._dynamics.equations import Dynamics
+from ..._model.layout import Layout
+from ..._model.model import Model
+from ..._multibody.jointspace.armature import spanning_tree
+from ..._multibody.jointspace.generalized import in_generalized_coordinates, potentials
+from ..._multibody.jointspace.loads import in_joints
+from ..._multibody.jointspace.rows import unheld
+from ..._multibody.jointspace.scales import scales_of
+from ..._multibody.jointspace.turns import count_turns
+from ..variational.analysis import Rules
+from ..variational.euler_lagrange import VariationalScheme
+from .base import InJoints
+
+#: The most work for the compiler, as `most_coordinates` counts it. Its time grows faster than this does.
+_MOST_WORK = 800
+
+
+def most_coordinates(rules: Rules) -> int:
+    """The step's Jacobian has a column for each coordinate and stage, and each costs about as much as the rule does.
+
+    That is in proportion to the coordinates and to the calls of the kinetic energy, with three for a gradient of it.
+    """
+    rule = rules.lagrangian
+    kinetic = [call for call in rule.evaluations if call.part in (None, "kinetic") and not call.b.is_zero()]
+    cost = max(1, sum(3 if call.by else 1 for call in kinetic))
+    return math.isqrt(_MOST_WORK // (cost * (len(rule.nodes) - 1)))
+
+
+class _OnAngles(VariationalScheme):
+    """Angles repeat, so a step that is too long has roots that are whole turns away from the motion.
+
+    `turns` is the angle by which a unit of each coordinate turns its link.
+    """
+
+    def __init__(self, model: Model, rules: Rules, turns: Array) -> None:
+        self._turns = turns
+        super().__init__(model, rules)
+
+    def safeguarded(self, solve: Root) -> Root:
+        memory, failed = self.memory, self.newton.failed
+        change = self.split(self.unknowns.x)[-1] - self.last_increment()
+        astray = ca.norm_inf(memory.constant(self._turns[None]).x * change) > np.pi
+        return replace(solve, body=[solve.body, memory.assign({failed: ca.logic_or(failed.x, astray)})])
+
+
+class JointGeneral(InJoints):
+    """Steps the mechanism's plain model, and starts and reports in the bodies' coordinates."""
+
+    def __init__(self, model: Model, rules: Rules) -> None:
+        tree, shift = spanning_tree(model)
+        scales, turns = scales_of(tree, model), np.zeros(tree.configuration_size)
+        for group in tree.groups:
+            if not group.mobilizer.joint._ball:
+                turns[group.configuration] = scales.turns[group.freedoms]
+        plain = in_generalized_coordinates(rules.with_parts_apart(model), tree, scales.weights, shift)
+        self._inner = inner = _OnAngles(plain, rules, turns)
+
+        layout = Layout(model, beside=inner.layout)
+        layout.clock, layout.monitors, layout.monitored = inner.t, inner.layout.monitors, inner.layout.monitored
+        super().__init__(model, dynamics := Dynamics(layout))
+        self.adopt(inner)
+        self.native, self.h, self.chooses, dynamics.redundant = dynamics, inner.h, inner.chooses, inner.native.redundant
+        self.carried, self.roles = dict(inner.carried), dict(inner.roles)
+        # A flow changes the masses in a field like this one.
+        inertias = self.memory.constant(tree.inertias)
+        self.prepare += [[Copy(own, inertias) for own in self.memory.holding(plain.lagrangian[0].own)], inner.prepare]
+
+        r, x = self._bodies.recursions, _by_entry(inner.q)
+        in_bodies: Program = [self._velocities(inner.native.v), r.move, r.body_velocities(dynamics.q, dynamics.v)]
+        self.observe = [inner.observe, self._follow(x), in_bodies]
+        on_bodies = [*potentials(model), *model.forces, *unheld(tree, model), *model.rates.values()]
+        last = self.memory.like(inner.q)
+        mean: Program = [self.memory.assign({last: inner.last_increment() / self.h.x}), self._velocities(last)]
+        update = self._update([term for term in on_bodies if not in_joints(term, tree)], mean)
+        self.step = [update, inner.step, count_turns(tree, layout, x)]
+
+        rate = _by_entry(inner.native.v)
+        rates = r.each(
+            lambda g: self.memory.assign(
+                {rate[g.configuration]: g.mobilizer.rate(x[g.configuration].x, r.u[g.freedoms].x)}
+            )
+        )
+        self._convert: Program = [self._read(), rates, Copy(inner.native.q, inner.q)]
+        self.initialise = [self._convert, inner.initialise]
+
+    def _velocities(self, block: View) -> Program:
+        """Set the tree's u from a rate of its configuration."""
+        r, rate = self._bodies.recursions, _by_entry(block)
+        return r.each(
+            lambda g: self.memory.assign(
+                {r.u[g.freedoms]: g.mobilizer.velocities(r.x[g.configuration].x, rate[g.configuration].x)}
+            )
+        )
+
+    def _in_joints(self, w: Array, q: Array, v: Array) -> tuple[Array, Array]:
+        """The plain model's q and v. This spoils the state in the workspace."""
+        self.dynamics.q.fill(w, q)
+        self.dynamics.v.fill(w, v)
+        self.cache.memo("convert", lambda: Executable(self._convert, unoptimised=True))(w)
+        plain = self._inner.native
+        return plain.q.of(w)[None].copy(), plain.v.of(w)[None].copy()
+
+    def validate(self, system: BoundModel, q: Array, v: Array, t: float) -> None:
+        super().validate(system, q, v, t)
+        w = self.layout.workspace(system.shared)
+        self.t.of(w)[:] = t
+        self._inner.validate(system, *self._in_joints(w, q, v), t)
+
+    def start(self, w: Array, system: BoundModel, q: Array, v: Array) -> None:
+        self._inner.start(w, system, *self._in_joints(w, q, v))
+
+
+def _by_entry(block: View) -> View:
+    return View(block.memory, block.start, 1, block.slots.reshape(-1, 1))
