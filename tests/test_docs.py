@@ -1,6 +1,9 @@
 """Every Python block of the manual runs, in order within its page, and every link leads somewhere."""
 
 import re
+import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,8 +11,12 @@ import pytest
 ROOT = Path(__file__).parents[1]
 INDEX = ROOT / "figures" / "README.md"
 BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
+#: Its blocks need libraries that are no dependencies, and are run apart.
+FRAMEWORKS = ROOT / "docs" / "frameworks.md"
 PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text("utf-8"))
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if page != FRAMEWORKS and BLOCK.search(page.read_text("utf-8"))
 ]
 
 
@@ -17,6 +24,14 @@ PAGES = [
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(BLOCK.findall(page.read_text("utf-8"))), page.name, "exec"), {})
+
+
+@pytest.mark.parametrize("block", BLOCK.findall(FRAMEWORKS.read_text("utf-8")), ids=["jax", "torch"])
+def test_a_flow_works_inside_a_framework(block, request):
+    if not find_spec(name := request.node.callspec.id):
+        pytest.skip(f"{name} is not installed")
+    # In a process of its own, since either starts threads that would make a later fork unsafe.
+    subprocess.run([sys.executable, "-c", block], cwd=ROOT, check=True)
 
 
 def links(page):
