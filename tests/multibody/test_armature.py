@@ -91,6 +91,7 @@ def test_joint_space_agrees_with_pinocchio():
         ("rattle", 2),
         ("energy-momentum", 2),
         ("rk4", 4),
+        ("implicit-midpoint", 2),
         ("joint-rk4", 4),
         ("joint-del", 2),
         ("sequential-impulse", 1),

@@ -49,9 +49,9 @@ class ImplicitOnAccelerations(VelocityScheme):
         self._z: OnTableau | None = None
         states = self._add_rates() if model.rates else None
         for L in layout.lagrangian:
-            self._add_load(L, ca.gradient(L.value, L.q) - rate(L.derive(momentum), L.q, L.v, L.t), mass=L.mass)
+            self._add_load(L, ca.gradient(L.value, L.q), p=L.derive(momentum))
         for F in layout.forces:
-            self._add_load(F, F.value, mass=ca.SX(F.v.numel(), F.v.numel()), rough=True)
+            self._add_load(F, F.value, p=ca.SX(*F.v.shape), rough=True)
         for g in layout.constraints:
             self._add_constraint(g)
 
@@ -115,10 +115,12 @@ class ImplicitOnAccelerations(VelocityScheme):
         ]
         return self._z.with_z(term, values) if self._z else values
 
-    def _add_load(self, term: BoundTerm, force: SX, mass: SX, *, rough: bool = False) -> None:
-        x = self._x[term.on]
-        stages = zip(self._at_stages(term, x, mass), self._split(x.x), self._at_stages(term, x, force), strict=True)
-        balances = {x: self._join([M @ k - self.h.x**2 * f for M, k, f in stages])}
+    def _add_load(self, term: BoundTerm, force: SX, p: SX, *, rough: bool = False) -> None:
+        x, k, h2 = self._x[term.on], ca.SX.sym("k", term.v.numel()), self.h.x**2
+        # As one directional derivative, h² dp/dt needs no mass matrix, whose every entry Newton would differentiate.
+        change = ca.jtimes(p, ca.vertcat(term.q, term.v, term.t), ca.vertcat(h2 * term.v, k, h2))
+        stages = zip(self._at_stages(term, x, change - h2 * force), self._split(x.x), strict=True)
+        balances = {x: self._join([ca.substitute(balance, k, own) for balance, own in stages])}
         self._elements.append(Element(balances | (self._z.states.reads(term) if self._z else {}), term.name, rough))
         if term in self.work:
             self._add_work(term, self._at_stages(term, x, self.layout.powers[term]))
