@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,11 @@ class Source:
     def require_expressions(self, saved: Fingerprint) -> Mapping[str, Any]:
         """Refuse or warn of expressions that are not the saved ones, and give the record of these."""
         return expressions.require_same(self._parameters, [*self._terms, *self._guards], saved.expressions)
+
+    def taking_over(self, saved: Fingerprint, t0: float) -> Fingerprint:
+        """That of a run which began as the saved one, and has gone on with these functions."""
+        record = expressions.record(self._parameters, [*self._terms, *self._guards])
+        return replace(saved, guards=self._digest(self._guards, saved.probe, t0), expressions=record)
 
     def _signature(self, probe: Array, t0: float) -> Array:
         values = (self._parameters[name].ravel() for name in sorted(self._parameters))

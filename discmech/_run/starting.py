@@ -15,6 +15,8 @@ from .._dynamics.equations import dynamics_of
 from .._errors import ModelError
 from .._methods.method import Method
 from .._methods.scheme import Scheme
+from .._multibody.contact.rigid.impacts import without_rims
+from .._multibody.contact.rigid.solids import solids_of
 from .._problem import initial
 from .._problem.control import Controller, controlled
 from .._problem.events import triggers
@@ -26,7 +28,7 @@ from .._results.checkpoint import Checkpoint
 from .._results.fingerprint import Source
 from .._results.grid import Grid
 from .._results.trajectory import Trajectory
-from .._warnings import recording, warn
+from .._warnings import listed, recording, warn
 from .control.sampler import steps_in_period
 from .events.motion import EventfulMotion
 from .events.schedule import require_room_for
@@ -150,7 +152,14 @@ def go_on(
     require_room_for(events, h * (not method._adaptive), t_end - run._reached, problem.q0.size)
     if problem.controller:
         _require_equal_steps(problem.controller, method, h)
-    motion = _motion(problem, _set_up(problem, method, states=states), checkpoint.grid, events)
+    setup = _set_up(problem, method, states=states)
+    motion = _motion(problem, setup, checkpoint.grid, events)
+    # The first release recorded no expressions, and a run that went on from one of its own may still have its guards.
+    solids = solids_of(model_of(problem))
+    former = saved.expressions is None or not source.has_guards(saved, checkpoint.grid.t0)
+    cylinders = solids.with_rims() if solids and former else []
+    capsules = without_rims(model_of(problem), events) if cylinders else events
+    source = _source(problem, capsules)
     notes, instead = motion.notes(), "To change that, start a new problem from its last state."
     if notes.get("controller") != run._notes.get("controller"):
         raise ModelError(f"The run to resume had another controller, period or layout of memory. {instead}")
@@ -164,5 +173,19 @@ def go_on(
             "The run to resume began from other initial data, so this problem's q0, v0 and t0 have no effect. "
             "To start from them, leave out resume."
         )
-    motion.resume(Snapshot(checkpoint.step, checkpoint.carried))
-    return motion, replace(checkpoint, problem=replace(saved, expressions=expressions))
+    snapshot, saved = Snapshot(checkpoint.step, checkpoint.carried), replace(saved, expressions=expressions)
+    motion.resume(snapshot)
+    if cylinders and isinstance(motion, EventfulMotion) and motion.overlaps():
+        warn(
+            f"The run to resume took cylinders for the capsules within them: {listed(cylinders)}. A rim would now "
+            "begin inside a plane, so they stay capsules. Resumed when clear of it, they will have their rims."
+        )
+        motion = _motion(problem, setup, checkpoint.grid, capsules)
+        motion.resume(snapshot)
+    elif cylinders:
+        warn(
+            "The run to resume took cylinders for the capsules within them. On planes they now have their rims: "
+            f"{listed(cylinders)}. For one motion throughout, run it again from its start."
+        )
+        saved = _source(problem, events).taking_over(saved, checkpoint.grid.t0)
+    return motion, replace(checkpoint, problem=saved)

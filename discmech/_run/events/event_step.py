@@ -75,6 +75,11 @@ class EventStep:
         if self._guards.terms:
             self._sides.at_start(self._moment())
 
+    def overlaps(self) -> bool:
+        w, detector = self._motion.w, self._detector
+        detector.look(w)
+        return bool((self._guards.barriers & (w[detector.values] < -w[detector.slacks])).any())
+
     def warnings(self) -> list[str]:
         return [
             f"At t = {t:.9g}, {self._guards.function(guard)} varied too fast to be followed within a step. From then "

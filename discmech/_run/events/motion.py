@@ -117,6 +117,10 @@ class EventfulMotion(Motion):
         super().resume(snapshot)
         self._log.count[:] = 0
 
+    def overlaps(self) -> bool:
+        """Whether any barrier is past zero in the present state."""
+        return bool(self._event_step and self._detecting and self._event_step.overlaps())
+
     def attend(self) -> Exception | None:
         if self.sampler and self.k % self._period == 0 and self._sampled[0] < self.k:
             try:

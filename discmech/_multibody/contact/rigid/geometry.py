@@ -94,6 +94,15 @@ def plane_cylinder(a: Placed, b: Placed) -> Meeting:
     return _on_plane(a, [lower + down, upper + down, lower - down, lower + across, lower - across], 0)
 
 
+def plane_round(a: Placed, b: Placed, half_length: Any) -> Meeting:
+    """The capsule b, or if that length is not zero, the cylinder with its axis and its radius."""
+    cylinder = plane_cylinder(a, b._replace(half=np.hstack([0, 0, half_length])))
+    distance, touches = plane_segment(a, b)
+    touches += [touches[0]._replace(gap=NONE)] * (len(cylinder[1]) - len(touches))
+    either = [Touch(*_either(half_length > 0, *pair)) for pair in zip(cylinder[1], touches, strict=True)]
+    return np.where(half_length > 0, cylinder[0], distance), either
+
+
 def _within(cylinder: Placed) -> Placed:
     """The capsule within it, or the sphere of its radius if it is too short for one."""
     return cylinder._replace(half=np.maximum(cylinder.half - cylinder.radius, 0))

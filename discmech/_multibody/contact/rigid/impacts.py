@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from ...._problem.triggers import Moment, Trigger
 from ... import rotations
 from ...parametrisations import QUATERNIONS
 from ...parts import parts_of
-from .geometry import MEETINGS
+from .geometry import CYLINDER, MEETINGS, PLANE, plane_round
 from .solids import BODY, KIND, Solids, combined, placed, solids_of
 
 _NAME = "rigid impact"
@@ -54,8 +55,12 @@ def beyond_impacts(model: Model) -> str | None:
 
 
 class Impacts:
+    """Cylinders share the triggers of capsules, since saved runs hold their number and the order of their guards."""
+
     def __init__(self, model: Model, solids: Solids) -> None:
-        self._solids, self._groups = solids, []
+        self._half_lengths = np.where(solids.table[:, KIND] == CYLINDER, solids.data[:, 14], 0.0)
+        self._solids = solids = solids.as_capsules()
+        self._groups = []
         table, pairs = solids.table, solids.pairs(_PAIR_LIMIT)
         assert pairs is not None
         alike = defaultdict(list)
@@ -71,11 +76,14 @@ class Impacts:
     def _trace(self, model: Model, pairs: Indices, kinds: Any, moving: tuple[bool, ...]) -> _Alike:
         solids = self._solids
         on, own = solids.table[pairs, BODY][:, list(moving)], {"shapes": solids.data[pairs]}
+        if kinds[0] == PLANE and self._half_lengths[pairs[:, 1]].any():
+            own["_half_length"] = self._half_lengths[pairs[:, 1]]
 
-        def meet(part: int, q: Any, v: Any, shapes: Any) -> Any:
+        def meet(part: int, q: Any, v: Any, shapes: Any, _half_length: Any = None) -> Any:
             poses = ((x[:3], QUATERNIONS.rotation(x[3:], on_constraints=False)) for x in q)
             frames = [next(poses) if moves else (0, np.eye(3)) for moves in moving]
-            return MEETINGS[kinds](*(placed(x, R, data) for (x, R), data in zip(frames, shapes, strict=True)))[part]
+            a, b = (placed(x, R, data) for (x, R), data in zip(frames, shapes, strict=True))
+            return (MEETINGS[kinds](a, b) if _half_length is None else plane_round(a, b, _half_length))[part]
 
         def term(part: int) -> TracedTerm:
             function, _ = traced(partial(meet, part), _NAME, "qv", (on.shape[1], 7), parts_of(model).shared, own)
@@ -169,3 +177,11 @@ def impact_triggers(model: Model, method: str) -> list[Trigger]:
         raise ModelError(f"This mechanism has {lack}, which {method!r} cannot do. {_INSTEAD}.")
     solids = solids_of(model)
     return model.memo(Impacts, lambda: Impacts(model, solids)).triggers if solids else []
+
+
+def without_rims(model: Model, triggers: Sequence[Trigger]) -> list[Trigger]:
+    """A run's triggers as the first release had them, which took each cylinder for the capsule within it."""
+    others, solids = [trigger for trigger in triggers if not trigger.barrier], solids_of(model)
+    if solids is None or len(others) == len(triggers):
+        return others
+    return [*model.memo(without_rims, lambda: Impacts(model, solids.as_capsules())).triggers, *others]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from functools import partial
 from itertools import product
@@ -102,6 +103,20 @@ class Solids:
             if len(found) > limit:
                 return None
         return np.array(found, dtype=np.int64).reshape(-1, 2)
+
+    def as_capsules(self) -> Solids:
+        """A copy in which each cylinder is the capsule within it."""
+        solids, cylinders = copy.copy(self), self.table[:, KIND] == CYLINDER
+        solids.table, solids.data = self.table.copy(), self.data.copy()
+        solids.table[cylinders, KIND] = SEGMENT
+        solids.data[cylinders, 14] = np.maximum(self.data[cylinders, 14] - self.data[cylinders, 15], 0)
+        return solids
+
+    def with_rims(self) -> list[str]:
+        """The owners of the cylinders that collide with planes."""
+        pairs = self.pairs(len(self.table) ** 2, first=PLANE)
+        assert pairs is not None
+        return [*dict.fromkeys(self.names[body] for kind, body in self.table[pairs[:, 1], :2] if kind == CYLINDER)]
 
     def require_inertia(self, lacking: Any) -> None:
         """Of bodies that lack inertia for some motion, refuse those whose contacts could load it."""
