@@ -6,7 +6,6 @@ from array import array
 from collections import Counter, deque
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +66,7 @@ class Sweep:
         self.end_group()
         merging = {id(recipe) for recipe in self._recipes if self._deserves_merging(recipe)}
         numbers, lookup = array("i"), np.array(offsets, dtype=np.intc)
-        batch = Batch(offsets=cast("list[int]", numbers))
+        batch = Batch(offsets=numbers)
         while self._groups:
             recipe, tiles = self._groups.popleft()
             if isinstance(recipe, Code):

@@ -63,7 +63,7 @@ class Executable:
         self._length += len(piece)
         return piece
 
-    def _calls(self, kernels: Sequence[Code], counts: Sequence[int], offsets: Indices | list[int]) -> None:
+    def _calls(self, kernels: Sequence[Code], counts: Sequence[int], offsets: Indices | Sequence[int]) -> None:
         if id(offsets) not in self._tables:
             table = np.ascontiguousarray(offsets, dtype=np.int32)
             lengths = np.array([kernel.arity for kernel in kernels], dtype=np.int64) * counts

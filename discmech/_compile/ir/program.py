@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -21,7 +21,8 @@ class Batch:
 
     kernels: list[Code] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)
-    offsets: list[int] = field(default_factory=list)
+    #: A list, or for a long batch an `array`, which takes a tenth of the memory.
+    offsets: MutableSequence[int] = field(default_factory=list)
 
     def append(self, kernel: Code, offsets: Sequence[int], count: int = 1) -> None:
         if self.kernels and self.kernels[-1] is kernel:
@@ -31,7 +32,7 @@ class Batch:
             self.counts.append(count)
         self.offsets.extend(offsets)
 
-    def instances(self) -> Iterator[tuple[Code, list[int]]]:
+    def instances(self) -> Iterator[tuple[Code, Sequence[int]]]:
         first = 0
         for kernel, count in zip(self.kernels, self.counts, strict=True):
             for _ in range(count):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from array import array
 from functools import lru_cache
-from typing import cast
 
 import casadi as ca
 import numpy as np
@@ -126,5 +125,4 @@ class Lanes:
         ends = np.repeat(np.array([kernel.arity for kernel in batch.kernels], dtype=np.int64), batch.counts).cumsum()
         offsets = np.insert(np.asarray(batch.offsets, dtype=np.intc), ends, mask.start)
         guarded = {kernel: _guarded(kernel) for kernel in set(batch.kernels)}
-        compact = cast("list[int]", array("i", offsets.tobytes()))
-        return Batch([guarded[kernel] for kernel in batch.kernels], batch.counts, compact)
+        return Batch([guarded[kernel] for kernel in batch.kernels], batch.counts, array("i", offsets.tobytes()))
