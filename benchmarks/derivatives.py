@@ -102,9 +102,9 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         peak_of(sys.argv[1])
     else:
+        gradient_memory()  # first, since a new process begins with its parent's peak
         for joint in ("spherical", "revolute"):
             # The longer runs have no room for their tapes, and so take every step twice.
             for links, steps in [(10, 2000), (10, 100_000), (1000, 1000)]:
                 gradient_cost(links, joint, steps)
-        gradient_memory()
         matrices()

@@ -15,6 +15,7 @@ from .._dynamics.bound_model import BoundModel
 from .._dynamics.formulation import Lagrangian, add_vector
 from .._methods.scheme import Scheme
 from .._model.model import Model, pull_back
+from .._multibody import rotations
 from .._multibody.joints import Distance
 from .._multibody.jointspace.armature import spanning_tree
 from .._multibody.jointspace.coordinates import JointCoordinates
@@ -139,6 +140,21 @@ class MechanismCoordinates(Coordinates):
         self.projects = bool(self._unheld or self._particles.size)
         registers = [scheme.layout.discrete_states, *filter(None, [scheme.carried.get("registers")])]
         self.passive = np.concatenate([slots_of([x])[: tree.parts.first_discrete_state[-1]] for x in registers])
+        if (own := scheme.tree_state) and not self.projects:
+            self.initialise = [Copy(own.x, self._recursions.x), Copy(own.u, self._recursions.u), own.initialise]
+            positions, velocities = self._found.values()
+            self.observe = [scheme.observe, self._unconfigure(own.x, positions), Copy(velocities, own.u)]
+            self.observe.append(self._read_auxiliary)
+
+    def _unconfigure(self, x: View, positions: View) -> Program:
+        def joints(group: Group) -> list[Call]:
+            values = x[group.configuration].x
+            if group.mobilizer.joint._ball:
+                turn = rotations.rotation_vector(rotations.matrix(symbols(values[-4:], (4,))))
+                values = ca.vertcat(values[:-4, :], column(turn))
+            return self._scheme.memory.assign({positions[group.freedoms]: values})
+
+        return self._recursions.each(joints)
 
     def _placing(self) -> tuple[Indices, Program]:
         memory, dynamics, tree = self._scheme.memory, self._dynamics, self.tree
@@ -173,7 +189,9 @@ class MechanismCoordinates(Coordinates):
     def _reading(self) -> tuple[Indices, Program]:
         dynamics = self._dynamics
         read = JointCoordinates(Bodies(self._recursions, self._layout, dynamics.q, dynamics.v, dynamics.t)).read
-        found = {quantity: self._scheme.memory.field(self.tree.size) for quantity in ("position", "velocity")}
+        self._found = found = {
+            quantity: self._scheme.memory.field(self.tree.size) for quantity in ("position", "velocity")
+        }
         return self._in_order(*found.values()), [self._turn_back, [read(*pair) for pair in found.items()]]
 
     def _in_order(self, *fields: View) -> Indices:

@@ -103,27 +103,31 @@ class Flow:
         inputs. `wrt` chooses some of "x0", "parameters", "efforts" and the names of single parameters.
         """
         engine, inputs, batch = self._inputs(x0, parameters, efforts)
-        keys, outputs = self._chosen(wrt), len(self.t) * len(self.x0)
-        columns = np.concatenate([np.zeros(0, dtype=np.int64), *(np.arange(self._size)[self._places[x]] for x in keys)])
-        # A direction costs nothing until it is seeded, so each mode's cost is the number of steps that it sweeps.
-        efforts_share = np.where(columns < engine.programs.first_effort, 1, (1 + 1 / max(self._span.periods, 1)) / 2)
-        backwards = (
-            not len(columns) or len(self.x0) * self._span.saved_steps.sum() < self._span.steps * efforts_share.sum()
-        )
+        places, outputs = {key: self._places[key] for key in self._chosen(wrt)}, len(self.t) * len(self.x0)
+        columns = np.r_[0:0, *places.values()]
+        backwards = self._is_cheaper_backwards(places)
         seeded, size = (np.arange(outputs), outputs) if backwards else (columns, self._size)
         room = len(inputs) * outputs * (self._size if backwards else len(columns)) + len(seeded) * size
         _require_room("The Jacobian", 2 * room, "Raise save_every, choose with wrt, or use vjp.")
         seeds = np.zeros((1, len(seeded), size))
         seeds[0, np.arange(len(seeded)), seeded] = 1
+        blocks = {key: np.empty((len(inputs), outputs, place.stop - place.start)) for key, place in places.items()}
 
-        def sweep(evaluation: Evaluation, _: slice) -> Array:
-            found = evaluation.sweep(seeds, backwards=backwards)
-            return found[..., columns] if backwards else found.swapaxes(1, 2)
+        def sweep(evaluation: Evaluation, members: slice) -> None:
+            found, first = evaluation.sweep(seeds, backwards=backwards), 0
+            for key, block in blocks.items():
+                rows = slice(first, first := first + block.shape[2])
+                block[members] = found[..., places[key]] if backwards else found[:, rows].swapaxes(1, 2)
 
-        states, groups = engine.evaluate(inputs, sweep)
-        X, ends = self._states(states, batch), np.cumsum([math.prod(self._shapes[key]) for key in keys])
-        blocks = zip(keys, np.split(np.concatenate(groups), ends, axis=2), strict=False)
-        return X, self._nested({key: block.reshape(*X.shape, *self._shapes[key]) for key, block in blocks}, wrt)
+        X = self._states(engine.evaluate(inputs, sweep)[0], batch)
+        return X, self._nested({key: x.reshape(*X.shape, *self._shapes[key]) for key, x in blocks.items()}, wrt)
+
+    def _is_cheaper_backwards(self, places: Mapping[_Key, slice]) -> bool:
+        """A direction costs nothing until it is seeded, so each mode's cost is the number of steps that it sweeps."""
+        span, sizes = self._span, {key: place.stop - place.start for key, place in places.items()}
+        efforts = sizes.pop(("efforts", ""), 0) * (1 + 1 / max(span.periods, 1)) / 2
+        inputs = sum(sizes.values()) + efforts
+        return bool(not inputs or len(self.x0) * span.saved_steps.sum() < span.steps * inputs)
 
     def jvp(
         self, x0: ArrayLike | None = None, parameters: Parameters = None, efforts: ArrayLike | None = None
@@ -164,7 +168,7 @@ class Flow:
         def back(gradient: ArrayLike) -> Derivatives:
             seeds = _checks.array("The gradient by the states", gradient, X.shape).reshape(math.prod(batch), 1, -1)
             found = sweep(seeds, True)[:, 0]
-            blocks = {key: found[:, self._places[key]].reshape(-1, *self._shapes[key]) for key in keys}
+            blocks = {key: found[:, self._places[key]].reshape(len(found), *self._shapes[key]) for key in keys}
             return self._nested({key: x if own.get(key) else x.sum(axis=0) for key, x in blocks.items()}, wrt)
 
         return X, back

@@ -131,7 +131,9 @@ class Linked:
     def workspace(self, base: Array, width: int) -> Array:
         """A new one that begins as `base`. It must be made after the programs that it serves have been compiled."""
         if width > 1:
-            return np.asarray(self._lanes.packed(base[:, None].repeat(width, axis=1), np.ones(width, dtype=bool))[0])
+            w = self._lanes.packed(np.zeros((0, width)), np.ones(width, dtype=bool))[0]
+            w.reshape(-1, width)[: len(base)] = base[:, None]
+            return np.asarray(w)
         w = np.zeros(self.linearisation.memory.size)
         w[: len(base)] = base
         return w

@@ -38,6 +38,17 @@ class StepControl(NamedTuple):
     present: View
 
 
+class TreeState(NamedTuple):
+    """Of a scheme on a spanning tree without loops: the fields of the tree's configuration and of its velocities.
+
+    `observe` leaves the state in them. `initialise` starts from them, once the bodies are in `dynamics` too.
+    """
+
+    x: View
+    u: View
+    initialise: Program
+
+
 class Scheme:
     """A subclass builds `initialise`, `step` and `observe`.
 
@@ -66,6 +77,8 @@ class Scheme:
     substeps: Sequence[float] = (1.0,)
     #: Only a scheme whose steps vary has this. Its start chooses h, and its restart leaves a first step in `next_h`.
     control: StepControl | None = None
+    #: With this, a flow's derivatives need not pass through the bodies' coordinates.
+    tree_state: TreeState | None = None
     #: Whether a step is read off a solution that does not depend on it, so that any two in turn equal one.
     interpolates = False
     #: A step that is shorter than h divided by this goes out and back, where its rounding errors would be too large.

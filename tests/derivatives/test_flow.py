@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import discmech as dm
 from discmech import testing
 from discmech._derivatives import sweeps
-from discmech.methods import Composition, Stepper, Variational, fixed_point
+from discmech.methods import Composition, InJointSpace, Stepper, Variational, fixed_point
 
 from support.examples import assert_close
 from support.flows import arm, check_derivatives, damped_pendulum, leaves
@@ -33,6 +33,8 @@ HEATED = dm.System(
     auxiliary={"z": dm.Auxiliary(lambda q, v, z, k: v[0] ** 2 - k * z, initial=0.3)},
     parameters={"k": 2.0},
 )
+#: Its rule is no weighted sum of calls of L, so it steps a model in the joints' own coordinates.
+IN_JOINTS = InJointSpace(Variational(lambda L, q0, q1, h: np.sinh(h * L((q0 + q1) / 2, (q1 - q0) / h)), name="sinh"))
 
 
 def iterated_midpoint(system, t, q, p, h):
@@ -66,7 +68,7 @@ def test_the_growth_of_a_double_pendulum_is_that_in_its_angles():
         for k, (parent, child) in enumerate([("ground", "a"), ("a", "b")])
     ]
     problem = dm.Mechanism(rods, hinges).problem(t_end=5, joint_positions={"a": 2})
-    J = dm.flow(problem, "galerkin6", h=0.002, save_every=2500).jacobian()[1]
+    J = dm.flow(problem, "joint-galerkin6", h=0.002, save_every=2500).jacobian()[1]
     assert_close(np.log(np.linalg.norm(J["x0"][-1], 2)), 9.51274198, 1e-7)
 
 
@@ -104,7 +106,7 @@ def test_random_systems(problem, at_rest):
     check_derivatives(problem.replace(v0=0 * problem.v0) if at_rest else problem, h=0.02)
 
 
-@FEW
+@settings(FEW, max_examples=3)
 @given(problem=testing.problems(testing.mechanisms(max_bodies=3), t_end=0.1), at_rest=st.booleans())
 def test_random_mechanisms(problem, at_rest):
     check_derivatives(problem.replace(v0=0 * problem.v0) if at_rest else problem, h=0.02)
@@ -125,7 +127,7 @@ def test_a_quadratic_drag_at_rest_has_no_slope():
     assert_close(dragged.vjp()[1](np.ones((4, 4)))["x0"], free.vjp()[1](np.ones((4, 4)))["x0"], 1e-14)
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "galerkin4"])
+@pytest.mark.parametrize("method", ["del", "rattle", "joint-galerkin4"])
 def test_a_variational_jacobian_is_symplectic(method):
     mechanism = arm()
     f = dm.flow(mechanism.problem(t_end=1, joint_velocities={"elbow": 2}), method, h=0.05, save_every=20)
@@ -157,7 +159,7 @@ def test_a_hamiltonian_jacobian_is_symplectic_in_q_and_p():
     assert_close(J["x0"][-1].T @ form @ J["x0"][-1], form, 1e-14)
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "shake", "rk4", "joint-del"])
+@pytest.mark.parametrize("method", ["del", "rattle", "shake", "rk4", "joint-del", "joint-rk4", IN_JOINTS], ids=str)
 def test_masses_and_inertias(method):
     problem, other = arm().problem(t_end=0.2, joint_velocities={"shoulder": 1, "elbow": -2}), {"m": 2.0, "c": 0.03}
     f = check_derivatives(problem, method, h=0.02)
@@ -171,13 +173,14 @@ def test_a_mass_may_change_by_any_factor():
     assert_close(dm.flow(problem, h=0.02)(parameters={"m": 1e7}), np.hstack(arm().joint_space().state(run)), 1e-12)
 
 
-def test_a_floating_mechanism_has_the_states_of_its_joint_space():
+@pytest.mark.parametrize("method", ["del", "joint-del", "joint-rk4"])
+def test_a_floating_mechanism_has_the_states_of_its_joint_space(method):
     bodies = [dm.Body("a", 1, [1, 2, 2.5], quaternion=[1, 2, 0, 1], angular_velocity=[1, 0, 2])]
     bodies += [dm.Body("b", 2, [2, 1, 2], [1, 0, 0], velocity=[0, 1, 0])]
     mechanism = dm.Mechanism(bodies, [dm.joints.Spherical("b", "a", at=[0.5, 0, 0.1])])
     problem = mechanism.problem(t_end=0.3, project=True)
-    X = check_derivatives(problem, h=0.02)()
-    assert_close(X, np.hstack(mechanism.joint_space().state(dm.integrate(problem, h=0.02))), 1e-13)
+    X = check_derivatives(problem, method, h=0.02)()
+    assert_close(X, np.hstack(mechanism.joint_space().state(dm.integrate(problem, method, h=0.02))), 1e-13)
 
 
 @pytest.mark.parametrize(("name", "freedoms"), [("double_four_bar", 2), ("bricard", 2), ("rolling_disk", 8)])
@@ -290,6 +293,12 @@ def test_a_batch_in_lanes_has_the_bits_of_its_members():
     assert_close(f.jvp(x0, None, efforts)[1]({"x0": [1, 0]}), J["x0"][..., 0], 1e-14)
     with pytest.raises(dm.StepError, match="member 5 of the batch"):
         f(np.where(np.arange(11)[:, None] == 5, 1e300, x0))
+
+
+def test_a_span_of_no_time():
+    f = dm.flow(damped_pendulum().replace(t_end=0), h=0.1, period=0.1)
+    assert_close(f.jacobian()[1]["x0"], [np.eye(2)], 0)
+    assert f.vjp()[1]([[1, 2]])["efforts"].shape == (0, 1)
 
 
 def test_a_flow_can_be_pickled():

@@ -7,7 +7,7 @@ import discmech as dm
 from discmech.methods import Composition
 
 from support.examples import assert_close
-from support.flows import check_derivatives
+from support.flows import arm, check_derivatives
 
 SYSTEM = dm.System(1, lambda q, v, g: v @ v / 2 + g * np.cos(q[0]), parameters={"g": 9.81, "e": 0.8, "wall": -0.3})
 IMPACT = dm.Event(lambda q, v, wall: q[0] - wall, direction=-1, handler=lambda q, v, e: (q, -e * v), name="impact")
@@ -42,6 +42,13 @@ def test_events_go_with_efforts_and_batches():
 def test_a_handler_whose_result_is_projected():
     event = dm.Event(lambda q, v, t: t - 0.2 - q[0] / 9, handler=lambda q, v: (q, v / 2 + 0.1), project=True)
     check_derivatives(dm.models.double_spherical_pendulum().replace(t_end=0.7, events=[event]), h=0.01)
+
+
+@pytest.mark.parametrize("method", ["rattle", "joint-del", "joint-rk4"])
+def test_a_mechanism_with_efforts(method):
+    stop = dm.Event(lambda joint: joint.position - 0.2, joints="shoulder", handler=lambda q, v: (q, -v / 2))
+    X = check_derivatives(arm().problem(t_end=0.4, events=[stop]), method, h=0.02, period=0.04)()
+    assert X[:, 0].max() < 0.2 and X[:, 2].min() < -0.1
 
 
 def test_a_handler_may_change_auxiliary_states():

@@ -21,6 +21,7 @@ THIN_ROD = dm.Mechanism([dm.Body("rod", 1, [0, 1, 1], [1, 0, 0])], [dm.joints.Sp
         (lambda p: dm.flow(p.replace(controller=PYTHON_LAW), h=0.1), "law is plain Python. Give it traced=True"),
         (lambda p: dm.flow(dm.models.bouncing_pendulum(), h=0.1), "rigid contact"),
         (lambda p: dm.flow(THIN_ROD.problem(t_end=1), h=0.1), "rotation of body 'rod'"),
+        (lambda p: dm.flow(dm.models.double_four_bar(), "joint-rk4", h=0.1), "'joint-rk4' on this model"),
         (lambda p: dm.flow(p.system, h=0.1), "flow needs a dm.Problem"),
         (lambda p: dm.flow(p, h=0.1, period=0.25), "whole multiple of h"),
         (lambda p: dm.flow(p, h=1e-12), "The saved states would take"),

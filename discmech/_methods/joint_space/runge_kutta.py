@@ -16,6 +16,7 @@ from ..._dynamics.bound_model import BoundModel
 from ..._model.bound import BoundTerm
 from ..._model.model import Model
 from ..._multibody.jointspace.armature import spanning_tree
+from ..._multibody.jointspace.coordinates import JointCoordinates
 from ..._multibody.jointspace.drift import Drift
 from ..._multibody.jointspace.loops import Loops
 from ..._multibody.jointspace.rows import unheld
@@ -23,6 +24,7 @@ from ..auxiliary import carried_by
 from ..roles import EVEN
 from ..runge_kutta.stages import Stages, VectorField
 from ..runge_kutta.tableau import Tableau
+from ..scheme import TreeState
 from .tree_scheme import TreeScheme
 
 #: A loop may start at a singular position, so its rank is also taken this far along the motion.
@@ -76,6 +78,11 @@ class JointRungeKutta(TreeScheme):
             stages.add_work(self.work),
         ]
         self._nudge = self.moved(self.x, r.a)
+        if not loops:  # whose rank is found from Python, and whose solve has no derivative
+            read = JointCoordinates(self.bodies).read
+            keep = [Copy(self.x, r.x), Copy(self.u, r.u), Copy(self._recent, self.dynamics.q)]
+            self.initialise = [read("position", r.a), r.configure(r.a), read("velocity", r.u), keep]
+            self.differentiable, self.tree_state = True, TreeState(r.x, r.u, keep)
 
     def _power(self, term: BoundTerm) -> SX:
         power, loops = self.bodies.at(term, self.layout.powers[term]), self._loops

@@ -7,7 +7,7 @@ follows the edges forwards, and the adjoint kernel follows the same edges back.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ _FORMULAS |= {"fneg": lambda x: -x, "fma": lambda x, y, z: x * y + z}
 #: Operations whose slope can be infinite where their value is not, and those whose value can be undefined.
 _STEEP = frozenset({"sqrt", "pow", "asin", "acos", "acosh", "hypot", "atan2"})
 _PARTIAL = _STEEP | {"fdiv", "log", "log1p", "atanh", "fmod", "exp", "expm1", "sinh", "cosh"}
+#: A kernel's slopes are saved if loading them takes less than this share of the operations that compute them.
+_SAVING = 0.8
 
 _graphs: Recent[KernelGraph] = Recent(200_000)
 _linearised: Recent[LinearKernel] = Recent(400_000)
@@ -119,8 +121,8 @@ class LinearKernel:
     """The derivative of a kernel's `useful` stores by its `varied` loads.
 
     The linear kernels have the kernel's arguments, then the same again for the derivatives, and then one for saved
-    values. They compute their slopes afresh, from the loads that they have `read` and from the `costly` results of
-    library functions, which must be saved.
+    values. They compute their slopes afresh, from the loads that they have `read` and from the `costly` values, which
+    must be saved. Those are the results of library functions, and the slopes themselves if they take much work.
     """
 
     def __init__(self, kernel: Code, varied: Mask, useful: Mask) -> None:
@@ -139,18 +141,23 @@ class LinearKernel:
         )
         self._useful = self._stores[useful].tolist()
         self._edges = self._find_edges(set(self._loads[varied].tolist()))
-        factors = [x for edges in self._edges.values() for e in edges for x in (e.slope, e.condition) if x is not None]
-        needed = self._closure(factors, until=LIBRARY)
-        self.costly = [k for k in sorted(needed) if self._tape.operations[k][0] in LIBRARY]
+        edges, operations = [x for some in self._edges.values() for x in some], self._tape.operations
+        factors = [x for edge in edges for x in (edge.slope, edge.condition) if x is not None]
+        costly = {k for k, (name, _, _) in enumerate(operations) if name in LIBRARY}
+        slopes = costly | {x.slope for x in edges if x.slope is not None and operations[x.slope][1]}
+        if len(self._closure(factors, until=slopes)) < _SAVING * len(self._closure(factors, until=costly)):
+            costly = slopes
+        needed = self._closure(factors, until=costly)
+        self.costly = sorted(needed & costly)
         self.read: Mask = np.isin(self._loads, list(needed))
         #: The loads that the costly values are computed from.
         self.behind_costly: Mask = np.isin(self._loads, list(self._closure(self.costly)))
         self._codes: dict[Any, Derived] = {}
 
-    def _closure(self, roots: Iterable[int], until: frozenset[str] = frozenset()) -> set[int]:
+    def _closure(self, roots: Iterable[int], until: Collection[int] = ()) -> set[int]:
         found, operations = set(roots), self._tape.operations
         for k in range(max(found, default=-1), -1, -1):
-            if k in found and operations[k][0] not in until:
+            if k in found and k not in until:
                 found.update(operations[k][1])
         return found
 
