@@ -151,9 +151,9 @@ class Composed(Scheme):
             self.chooses = state[inner.chooses]
             stages = [stages[:3], Clear(inner.chooses), stages[3:], Copy(inner.chooses, self.chooses)]
         self.step = [fetch, stages, keep, commit]
+        self.observe = [fetch, enter(-1, 0.0), inner.observe]
         if min(self.substeps) < 0:
             self.step = [self.step, watch_damping(self, -min(self.substeps))]
-        self.observe = [fetch, enter(-1, 0.0), inner.observe]
         self.locate = None if inner.locate is None else [fetch, enter(-1, 0.0), inner.locate]
         self._copies = fetch, keep
 

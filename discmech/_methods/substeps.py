@@ -76,14 +76,15 @@ def watch_damping(scheme: Scheme, backward: float) -> Program:
     """
     layout, memory, assign = scheme.layout, scheme.memory, scheme.memory.assign
     dampers = [term for term in layout.forces if ca.depends_on(term.value, term.v)]
-    if not dampers or scheme.after_step is None:
+    if not dampers or not (scheme.after_step or layout.model.mechanism):
         return []
+    at = scheme.after_step or scheme.dynamics.at  # a scheme in joint coordinates must first find the bodies
     loss, inertia, peak, higher = (memory.field() for _ in range(4))
     losses, kept = ([memory.field(len(term.on)) for term in dampers] for _ in range(2))
-    program: list[Program] = [Clear(loss), Clear(inertia)]
+    program: list[Program] = [[] if scheme.after_step else scheme.observe, Clear(loss), Clear(inertia)]
     for term, own in [*zip(dampers, losses, strict=True), *((term, None) for term in layout.lagrangian)]:
         form = ca.dot(term.v, ca.jtimes(term.derive(momentum) if own is None else -term.value, term.v, term.v))
-        value = scheme.after_step(term, form)
+        value = at(term, form)
         program += assign(add={inertia: value}) if own is None else assign({own: value}, add={loss: value})
     product = backward * ca.fabs(scheme.h.x) * loss.x / inertia.x
     exceeds = (inertia.x > 0) * (product > ca.fmax(peak.x, 1))

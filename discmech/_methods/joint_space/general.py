@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from ..._checks import Array
 from ..._compile.backend.executable import Executable
+from ..._compile.ir.failures import NotConverged
 from ..._compile.ir.memory import View
-from ..._compile.ir.program import Copy, Program, Root
+from ..._compile.ir.program import Copy, Program, Stop
 from ..._dynamics.bound_model import BoundModel
 from ..._dynamics.equations import Dynamics
 from ..._model.layout import Layout
@@ -51,11 +52,13 @@ class _OnAngles(VariationalScheme):
         self._turns = turns
         super().__init__(model, rules)
 
-    def safeguarded(self, solve: Root) -> Root:
-        memory, failed = self.memory, self.newton.failed
+    def finish(self, *args: Any, **options: Any) -> None:
+        memory, astray = self.memory, self.memory.field()
         change = self.split(self.unknowns.x)[-1] - self.last_increment()
-        astray = ca.norm_inf(memory.constant(self._turns[None]).x * change) > np.pi
-        return replace(solve, body=[solve.body, memory.assign({failed: ca.logic_or(failed.x, astray)})])
+        judge = memory.assign({astray: ca.norm_inf(memory.constant(self._turns[None]).x * change) > np.pi})
+        stop = Stop(astray, lambda w: NotConverged("Newton's method found only a root that is whole turns away"))
+        self._works.insert(0, [judge, stop])  # after every attempt to solve, and before anything carried changes
+        super().finish(*args, **options)
 
 
 class JointGeneral(InJoints):

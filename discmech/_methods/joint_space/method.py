@@ -73,7 +73,12 @@ class InJointSpace(Method):
         size = spanning_tree(model)[0].configuration_size
         base._require_order_kept(model)
         rules = base._trace(model, (size,))
-        cause = "velocity constraints" if model.velocity_constraints else "auxiliary states" if model.rates else None
+        needs = {
+            "velocity constraints": model.velocity_constraints,
+            "auxiliary states": model.rates,
+            "a modified energy to find": model.counts_action,
+        }
+        cause = next((name for name, found in needs.items() if found), None)
         if not cause:
             with suppress(NotTermwiseError):
                 return JointVariational(model, rules)

@@ -164,6 +164,34 @@ def test_the_monitors_of_the_mechanism_and_of_its_states_warn():
         dm.integrate(problem, "joint-del", h=0.05, save_every=10)
 
 
+def test_a_composition_warns_of_damping_in_its_backward_steps():
+    rod, hinge = dm.Body("rod", 1.0, [0.1] * 3, X), joints.Revolute("ground", "rod", at=0 * X, axis=Y, name="hinge")
+    mechanism = dm.Mechanism([rod], [hinge], forces=[forces.JointDamper("hinge", damping=200.0, name="bearing")])
+    for base in ("del", "joint-del", DISGUISED):
+        # The middle substep goes back by 0.66 h, and the rate is 200 / 1.1.
+        with pytest.warns(dm.ModelWarning, match=r"1\.2 times too long for that of .*'bearing'"):
+            dm.integrate(mechanism.problem(t_end=0.02), Composition(base, order=4), h=0.01)
+
+
+def test_the_modified_energy_is_constant():
+    problem = dm.models.chain(2).replace(t_end=1.0)
+    found = dm.modified_energy(problem, "joint-del", h=0.005)
+    assert np.ptp(found.values) < 1e-12 < 1e-5 < np.ptp(found.energy)
+
+
+def test_a_flow_has_the_derivatives_of_joint_del():
+    found, same = (dm.flow(tumbling().replace(t_end=0.1), x, h=0.02).jacobian()[1] for x in (DISGUISED, "joint-del"))
+    assert_close(found["x0"], same["x0"], 1e-12)
+    assert_close(found["parameters"]["m"], same["parameters"]["m"], 1e-12)
+    assert abs(found["parameters"]["m"]).max() > 0.1
+
+
+def test_a_step_that_is_too_long_takes_no_root_that_is_turns_away():
+    with pytest.raises(dm.StepError, match="whole turns away") as caught:
+        dm.integrate(dm.models.chain(5, "revolute"), DISGUISED, h=0.1, t_end=20)
+    assert spread(caught.value.trajectory.energy) < 20
+
+
 def test_a_wrong_rule_is_refused():
     halved = Variational(lambda L, q0, q1, h: disguised(L, q0, q1, h) / 2)
     with pytest.raises(dm.ModelError, match="where L was"):
