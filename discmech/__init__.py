@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "Auxiliary": "._problem.auxiliary",
     "Body": "._multibody.body",
+    "ControlError": "._derivatives.control.result",
     "Controller": "._problem.control",
     "Event": "._problem.events",
     "Mechanism": "._multibody.mechanism",
@@ -35,6 +36,7 @@ _HOMES = {
     "models": ".models",
     "modified_energy": "._studies.modified_energy",
     "normal_modes": "._statics.equilibria",
+    "optimal_control": "._derivatives.control.interface",
     "results": ".results",
     "shapes": ".shapes",
     "spline": "._model.spline",
@@ -50,6 +52,8 @@ if TYPE_CHECKING:
     from . import results as results
     from . import shapes as shapes
     from ._control.workspace import WorkspaceController as WorkspaceController
+    from ._derivatives.control.interface import optimal_control as optimal_control
+    from ._derivatives.control.result import ControlError as ControlError
     from ._derivatives.flow import flow as flow
     from ._errors import ModelError as ModelError
     from ._errors import ModelWarning as ModelWarning

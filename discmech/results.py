@@ -1,5 +1,6 @@
 """The types of all results, for annotations and `help`. The library makes them, and a user only reads them."""
 
+from ._derivatives.control.result import OptimalControl
 from ._derivatives.flow import Flow
 from ._dynamics.state import State
 from ._multibody.jointspace.interface import JointSpace
@@ -35,6 +36,7 @@ __all__ = [
     "Modes",
     "ModifiedEnergy",
     "Occurrences",
+    "OptimalControl",
     "PointMotion",
     "Sample",
     "State",

@@ -76,6 +76,7 @@ RESULTS = (
     "linear_stability",
     "modified_energy",
     "flow",
+    "optimal_control",
 )
 
 
@@ -123,6 +124,8 @@ def objects():
         "linear_stability": dm.linear_stability("verlet"),
         "modified_energy": dm.modified_energy(orbit, "verlet", h=0.01),
         "flow": dm.flow(orbit, h=0.1),
+        "optimal_control": dm.optimal_control(rest, h=0.1, target=[1]),
+        "control_error": dm.ControlError(""),
         "work_precision": dm.work_precision(orbit, "verlet", h=[0.1, 0.05]),
     }
 
@@ -131,11 +134,11 @@ def interface():
     from typer.main import get_command
 
     # These are given to users, who do not make them.
-    made = {"Trajectory", "ModelError", "ModelWarning", "StepError", "methods.Method"}
+    made = {"Trajectory", "ControlError", "ModelError", "ModelWarning", "StepError", "methods.Method"}
     made |= {f"results.{name}" for name in dm.results.__all__}
     lines = [f"dm.{name}{'' if name in made else signature(value)}" for name, value in EXPORTED.items()]
     for label, value in objects().items():
-        inherited = {name for base in (tuple, RuntimeError) if isinstance(value, base) for name in dir(base)}
+        inherited = {name for base in (tuple, Exception) if isinstance(value, base) for name in dir(base)}
         for name in (name for name in dir(value) if name[0] != "_" and name not in inherited):
             method = inspect.isfunction(getattr(type(value), name, None))
             lines.append(f"{label}.{name}{signature(getattr(value, name)) if method else ''}")

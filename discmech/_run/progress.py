@@ -81,3 +81,26 @@ def _bar(label: str, total: int, wanted: bool | None) -> Iterator[Callable[[int]
     finally:
         if bar is not None:
             bar.stop()
+
+
+@contextmanager
+def status_line(wanted: bool | None) -> Iterator[Callable[[str], None]]:
+    """Gives a function to say how far work of an unknown length has come. Off a terminal, each text gets a line."""
+    due = time.perf_counter() + (0.0 if wanted else clock.PATIENCE)
+    if not _shown(wanted):
+        yield lambda text: None
+        return
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    live = Live(console=console, auto_refresh=False, transient=not wanted, redirect_stdout=False)
+
+    def report(text: str) -> None:
+        if not console.is_terminal:
+            console.print(text)
+        elif time.perf_counter() >= due:
+            live.update(text, refresh=True)
+
+    with clock.timed("", False), live if console.is_terminal else nullcontext():
+        yield report

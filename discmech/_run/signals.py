@@ -53,3 +53,11 @@ def uninterrupted() -> Iterator[None]:
     """Meanwhile SIGTERM and SIGHUP wait."""
     with _handling([number for number in _REQUESTS if signal.getsignal(number) is not None], lambda: None):
         yield
+
+
+@contextmanager
+def noting_ctrl_c() -> Iterator[threading.Event]:
+    """Meanwhile Ctrl-C only sets the event, for work that has to be asked to stop. On leaving it acts as usual."""
+    pressed = threading.Event()
+    with _handling([signal.SIGINT] if callable(signal.getsignal(signal.SIGINT)) else [], pressed.set):
+        yield pressed

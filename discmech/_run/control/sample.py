@@ -123,7 +123,7 @@ class Law:
 
     def __call__(self, readings: Any) -> Any:
         traced = isinstance(readings, SymbolArray)
-        sample = self._sample(readings, readings[0] if traced else float(readings[0]))
+        sample = self.sample(readings, readings[0] if traced else float(readings[0]))
         result, memory, checked = self.function(sample), sample.memory, _symbols if traced else _checks.array
         try:
             efforts = self._flat_efforts(result, checked)
@@ -135,7 +135,7 @@ class Law:
             raise ModelError(f"{when} result of the controller's law is unusable. {error}") from None
         return np.concatenate([x.ravel() for x in (*efforts, *kept)])
 
-    def _sample(self, readings: Any, t: Any) -> Sample:
+    def sample(self, readings: Any, t: Any) -> Sample:
         model, (_, q, v, p, positions, velocities, z, shared, memory) = (
             self._model,
             (readings[part] for part in self.parts.values()),

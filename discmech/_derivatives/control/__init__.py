@@ -1,0 +1,1 @@
+"""Optimal control, with the discrete Euler-Lagrange equations as the constraints of a nonlinear program."""
