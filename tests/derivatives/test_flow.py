@@ -191,6 +191,15 @@ def test_redundant_loops_and_velocity_constraints(name, freedoms):
     assert_close(f.jacobian()[1]["x0"][0] @ basis, basis, 1e-12)
 
 
+def test_directions_along_the_constraints_leave_the_projection_nothing_to_do():
+    f = dm.flow(dm.models.double_spherical_pendulum().replace(t_end=0.1), h=0.01)
+    forward, weights = f.jvp()[1], np.random.default_rng(0).normal(size=(11, 12))
+    J = f.jacobian()[1]["x0"]
+    assert_close(np.tensordot(weights, J, 2), f.vjp()[1](weights)["x0"], 1e-12)
+    for direction in f.basis().T:
+        assert_close(forward({"x0": direction})[0], direction, 1e-13)
+
+
 def test_a_point_mass_on_a_rod():
     bob = dm.Body("bob", lambda m: m, position=[1, 0, 0], velocity=[0, 1, 0], quaternion=[1, 0.2, 0, 0])
     mechanism = dm.Mechanism([bob], [dm.joints.Distance("ground", "bob")], parameters={"m": 2.0})

@@ -135,9 +135,8 @@ class Linearisation:
             return solution
         residual, again = (self._node(root.residual, repeated=True) for _ in range(2))
         factor = Opaque(root.factor, self._dataflow.footprint(root.factor))
-        refinement = Refinement(
-            root, residual, factor, self._node(root.substitute, evaluated=False), strict=self._strict
-        )
+        nodes = residual, factor, self._node(root.substitute, evaluated=False)
+        refinement = Refinement(root, nodes, self._dataflow.footprint(root.residual).reads, strict=self._strict)
         # What the equations compute on their way gets its derivative once more, if anything later reads it.
         return _Solved([solution, refinement, again])
 

@@ -12,19 +12,19 @@ from collections.abc import Sequence
 import casadi as ca
 import numpy as np
 
-from ...._checks import EPSILON
+from ...._checks import EPSILON, Indices
 from ...ir.memory import Memory, View, slots_of
-from ...ir.program import Program, Root, Stop, While
+from ...ir.program import If, Program, Root, Stop, While
 from ...tracing.graph import is_finite
 from ...tracing.symbol import SX
-from .dataflow import Dataflow, copy
+from .dataflow import NO_SLOTS, Dataflow, copy
 from .kernels import Mask
 from .nodes import Node, NoDerivative, Opaque, Plan
 
 #: Refinement ends after this many passes, or after that many in a row without progress.
 _PASSES, _PATIENCE = 400, 4
-#: It has then failed if the last correction is more than this share of the largest.
-_UNSETTLED = 1e-6
+#: It has then failed if the last correction is more than the first share of the largest, and the second of the sources.
+_UNSETTLED, _NOISE = 1e-6, 1e-10
 
 
 class Singular(NoDerivative):
@@ -50,11 +50,14 @@ class Solution(Opaque):
 
 
 class Refinement(Node):
-    """Gives the unknowns their derivative. Unless `strict`, it keeps one that refinement could not settle."""
+    """Gives the unknowns their derivative. Unless `strict`, it keeps one that refinement could not settle.
 
-    def __init__(self, root: Root, residual: Node, factor: Node, substitute: Node, *, strict: bool) -> None:
+    The nodes are those of the root's residual, which `reads` those slots, of its factor and of its substitution.
+    """
+
+    def __init__(self, root: Root, nodes: Sequence[Node], reads: Indices, *, strict: bool) -> None:
         super().__init__([])
-        self._root, self._residual, self._factor, self._substitute = root, residual, factor, substitute
+        self._root, self._reads, (self._residual, self._factor, self._substitute) = root, reads, nodes
         self._x, self._r, self._strict = slots_of(root.unknowns), slots_of(root.residuals), strict
 
     def _only_residuals(self, like: Mask) -> Mask:
@@ -79,6 +82,7 @@ class Refinement(Node):
             useful[self._constant] = False
             self._residual.mark(useful)
             useful[self._x] = False
+            self._sources = self._reads[useful[self._reads]]
 
     def plan(self, plan: Plan) -> None:
         if self.active:
@@ -100,10 +104,11 @@ class Refinement(Node):
             return [update, plan.zero(self._x), substitute, residual] if transposed else [residual, substitute, update]
         test = _Convergence(memory, r, extrapolate=bool(self._root.substitute))
         one_pass: list[Program] = [residual, [substitute, test.measure], update]
+        check = test.check(NO_SLOTS if transposed else self._sources + plan.shift)
         passes: Program = [
             test.begin,
             While(test.going, [one_pass[::order], test.judge]),
-            test.check if self._strict else [],
+            check if self._strict else [],
         ]
         return [plan.zero(self._x), passes][::order]
 
@@ -142,4 +147,15 @@ class _Convergence:
         verdict = {self.going: going, failed: unsettled * (1 - going) * (size.x > _UNSETTLED * reach)}
         memories = {last: size.x, largest: peak, scale: reach, idle: waited, count: count.x + 1, size: 0, whole: 0}
         self.judge = memory.assign(verdict | memories | {least: ca.if_else(count.x, ca.fmin(least.x, pair), np.inf)})
-        self.check = Stop(failed, lambda w: Singular("the equations of the step are singular, or too nearly so"))
+        self._failed, self._last = failed, last
+
+    def check(self, sources: Indices) -> Program:
+        """Stop if it failed, unless the changes in the slots `sources` cancel and leave only their rounding errors."""
+        failed, memory = self._failed, self._failed.memory
+        size, each = memory.field(), View(memory, 0, 1, sources[:, None])
+        excuse = [
+            memory.assign(add={size: ca.fabs(each.x)}) if len(sources) else [],
+            memory.assign({failed: self._last.x > _NOISE * size.x, size: 0}),
+        ]
+        singular = Stop(failed, lambda w: Singular("the equations of the step are singular, or too nearly so"))
+        return If(failed, [excuse, singular])
