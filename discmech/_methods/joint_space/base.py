@@ -70,15 +70,17 @@ class InJoints(Scheme):
 
     def _read(self) -> Program:
         """Set the configuration, and the tree's velocities u, from the bodies' state in `dynamics`."""
-        r, q, assign, read = self._bodies.recursions, self.dynamics.q, self.memory.assign, self._coordinates.read
+        r, read = self._bodies.recursions, self._coordinates.read
+        return [read("position", r.a), r.configure(r.a), self._enter(), read("velocity", r.u)]
+
+    def _enter(self) -> Program:
+        """Set the configuration from the tree's own x. The bodies are in `dynamics` too."""
+        r, q, assign = self._bodies.recursions, self.dynamics.q, self.memory.assign
         sides: Program = Copy(self._sides, q)
         if not self._follows:
             found = self.layout.coordinates()
             sides = [self._place, r.locate(found), assign({self._sides: ca.sign(ca.dot(found.x[3:], q.x[3:]))})]
-        return [
-            [Copy(self.dynamics.t, self.t), read("position", r.a), r.configure(r.a), Copy(self._x, r.x), sides],
-            read("velocity", r.u),
-        ]
+        return [Copy(self.dynamics.t, self.t), Copy(self._x, r.x), sides]
 
     def _update(self, on_bodies: Sequence[TracedTerm], last_velocity: Program) -> Program:
         """Bring the discrete states up to date and show the monitors the position, if possible without the bodies.
