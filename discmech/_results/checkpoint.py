@@ -12,6 +12,9 @@ from .._checks import Array
 from .fingerprint import Fingerprint, Source, agree
 from .grid import Grid
 
+#: A rounding error as a share of the largest setting, which counts up to that length, since a limit may be infinite.
+_ROUNDING, _LONGEST = 1e-14, 1e4
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -37,7 +40,12 @@ class Checkpoint:
     def is_by(self, carried: Mapping[str, Array], settings: Sequence[float]) -> bool:
         shapes = {name: values.shape for name, values in carried.items()}
         same = shapes == {name: values.shape for name, values in self.carried.items()}
-        return same and agree(np.array(settings), self.settings)
+        if not same or len(settings) != len(self.settings):
+            return False
+        # In the joints' frames, the first release kept rounding errors that are now cleared.
+        rounding = _ROUNDING * min(np.abs(settings).max(initial=0), _LONGEST)
+        cleared = (np.array(settings) == 0) & (np.abs(self.settings) < rounding)
+        return agree(np.array(settings), np.where(cleared, 0.0, self.settings))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"carried": dict(self.carried), "problem": self.fingerprint}

@@ -1,6 +1,6 @@
-"""The first release took a cylinder for the capsule within it. Its runs still resume, and say what has changed.
+"""The first release's runs resume where a mechanism's numbers have since changed: at cylinders, and in turned joints.
 
-`fixtures/format-1-cylinders/` was written by that release, by running this file. Never write it again.
+`fixtures/format-1-robots/` was written by that release, by running this file. Never write it again.
 """
 
 import sys
@@ -12,7 +12,7 @@ import pytest
 
 import discmech as dm
 
-FOLDER = Path(__file__).parent / "fixtures" / "format-1-cylinders"
+FOLDER = Path(__file__).parent / "fixtures" / "format-1-robots"
 RADIUS, HALF, END = 0.1, 0.2, 1.0
 #: A method, and the time at which its run was saved. At the second, a rim is in the floor.
 CASES = {"aloft": ("del", 0.505), "sunk": ("del", 0.25), "impulses": ("sequential-impulse", 0.2)}
@@ -29,6 +29,21 @@ def problem():
 
 def go(name, **options):
     return dm.integrate(problem(), CASES[name][0], h=0.01, **options)
+
+
+def swing(upper=0.2, **options):
+    """The body is turned, so its axes hold the hinge's with rounding errors."""
+    arm = dm.Body("arm", 1.0, [0.02, 0.1, 0.1], [0.5, 0.3, 0], quaternion=[4, 1, 2, 3])
+    axis = [-2 / 3, 1 / 3, 2 / 3]
+    hinge = dm.joints.Revolute("ground", "arm", at=[0, 0, 0], axis=axis, limits=(-np.inf, upper))
+    return dm.integrate(dm.Mechanism([arm], [hinge]).problem(t_end=0.3), "sequential-impulse", h=0.01, **options)
+
+
+def test_a_saved_run_with_limits_on_a_turned_body_resumes():
+    saved = dm.load(FOLDER / "swing.npz")
+    assert np.abs(swing(resume=saved).q[-1] - swing().q[-1]).max() < 1e-14
+    with pytest.raises(dm.ModelError, match="The run to resume"):
+        swing(upper=0.0, resume=saved)
 
 
 def test_a_saved_run_goes_on_with_rims(tmp_path):
@@ -67,6 +82,7 @@ def test_a_run_of_sequential_impulses_goes_on_with_rims():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    swing(t_end=0.1).save(Path(sys.argv[1]) / "swing.npz")
     for name, (_, pause) in CASES.items():
         go(name, t_end=pause).save(Path(sys.argv[1]) / f"{name}.npz")
     go("aloft", resume=dm.load(FOLDER / "aloft.npz"), save_every=100).save(Path(sys.argv[1]) / "aloft-resumed.npz")
