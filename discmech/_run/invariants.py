@@ -20,6 +20,7 @@ from .._model.jumps import has_switches, may_jump
 from .._model.model import Derivation, Model, TracedTerm, mass_matrix
 from .._multibody.contact.compliant.contacts import HertzContact
 from .._multibody.parts import parts_of
+from .._multibody.stops import JointLimit
 from .._multibody.wrapping import lost_turns
 from .._problem import initial
 from .._problem.problem import Problem, model_of
@@ -33,6 +34,8 @@ from .store import Point, Store
 _CHANGED, _BROKEN = 1e-7, 1e-8
 #: The sizes of the random states at which a model is tried.
 _SCALES = (0.01, 0.3, 3, 100)
+#: Fewer rows than these may all be near rest, and so hide how much energy the motion has.
+_ROWS = 8
 
 
 def diagnosis(problem: Problem, method: Method, h: float, store: Store, monitored: list[str]) -> list[str]:
@@ -47,6 +50,8 @@ def diagnosis(problem: Problem, method: Method, h: float, store: Store, monitore
         found += _gain_in_contact(problem, h, store)
     elif "energy_bounded" in promised and not (struck or problem.controller or explained):
         found += _lost_energy(problem, method, h, store)
+    if model.mechanism and not struck and len(found) == len(monitored) and "chatter" not in method._exempt:
+        found += _gain_at_stops(problem, h, store)
     if model.mechanism and store.states and "turns" not in method._exempt:
         found += lost_turns(parts_of(model), store["joints", "velocity"], h)
     if model.mechanism and store.states and "chatter" not in method._exempt:
@@ -99,6 +104,28 @@ def _gain_in_contact(problem: Problem, h: float, store: Store) -> Iterator[str]:
             f"By t = {store['', 't'][gained.argmax()]:.6g} the energy had risen by {gain[gained][0]:.3g}, which "
             f"nothing gave. The step is too long for a touch of {listed([repr(name) for name in spheres])}. "
             "Reduce h, or use solid shapes."
+        )
+
+
+def _gain_at_stops(problem: Problem, h: float, store: Store) -> Iterator[str]:
+    """A stop that the step does not resolve throws its joint out with more energy than the whole motion had."""
+    parts, energy = parts_of(model_of(problem)), store["", "energy"]
+    stops = [name for name, k in parts.element_names.items() if isinstance(parts.elements[k], JointLimit)]
+    if not stops or len(energy) < _ROWS:
+        return
+    work = store["forces", "work"] if store.work else np.zeros((len(energy), 0))
+    # What a stop's damper takes is not resolved either, so only what a moving stop gives counts.
+    given = energy[0] + np.where(np.isin(list(store.work), stops), np.maximum(work, 0), work).sum(axis=1)
+    gain, kinetic = energy - given, np.maximum.accumulate(given - store[POTENTIAL])
+    least = max(kinetic.mean(), 0.1 * np.abs(work).max(initial=0), 1e-10 * abs(energy[0]))
+    if not (gained := gain > np.maximum(kinetic, least)).any():
+        return
+    usual = exchanged_energy(bound(problem.system), *store.ends(len(parts.bodies))[0], h)
+    if (gained := gained & (gain > usual)).any():
+        yield (
+            f"By t = {store['', 't'][gained.argmax()]:.6g} the energy had risen by {gain[gained][0]:.3g}, which "
+            f"nothing gave. The step may be too long for a stop: {listed(list(map(repr, stops)))}. Reduce h or their "
+            "stiffness, or use the joints' own limits under 'sequential-impulse'."
         )
 
 

@@ -151,6 +151,15 @@ def test_a_moving_stop_and_its_damper_both_count_as_its_work():
     assert slopes(errors) > 3
 
 
+@pytest.mark.parametrize("method", ["del", "joint-rk4"])
+def test_a_stop_that_is_too_stiff_for_the_step_is_named(method):
+    stop = JointLimit("axle", upper=0.103, stiffness=1e6, damping=0.01, name="end")
+    problem = wheel(stop).problem(t_end=0.2, joint_velocities={"axle": 1.0})
+    assert abs(dm.integrate(problem, method, h=5e-5).joint("axle").velocity[-1] + 1) < 0.01
+    with pytest.warns(dm.ModelWarning, match=r"risen by .* too long for a stop: 'end'"):
+        assert dm.integrate(problem, method, h=2e-3).joint("axle").velocity[-1] < -1.4
+
+
 def test_a_stop_of_its_own_leaves_the_joints_limit_in_force():
     soft = wheel(JointLimit("axle", stiffness=10.0, upper=0.1), limits=(-1, 0.2))
     problem = soft.problem(t_end=0.2, joint_velocities={"axle": 3.0})
