@@ -18,6 +18,7 @@ from .. import _checks
 from .._checks import Array
 from .._errors import ModelError, unknown
 from .._reprs import brief, line
+from .._warnings import warn
 from . import rotations
 from .frames import Frame, JointFrames
 
@@ -71,6 +72,8 @@ class Joint(ABC):
     _armature = 0.0
     #: From a file: the friction that is left out, the name of the damper beside it, and what was odd in the range.
     _friction, _damper, _odd_range = 0.0, "", ""
+    #: Whether a mechanism has been made with it.
+    _in_use = False
 
     def __init__(self, parent: str, child: str, name: str | None) -> None:
         self.parent, self.child = (
@@ -84,6 +87,14 @@ class Joint(ABC):
         self._axes = np.eye(3)
         self._at: Array | None = None
         self.limits: Limits | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._in_use and not name.startswith("_") and not hasattr(type(self), name):
+            warn(
+                f"Setting the {name} {self._of} does not change a mechanism that has been made with it. "
+                "Use mechanism.replace(joints={name: joint.replace(...)})."
+            )
+        super().__setattr__(name, value)
 
     @property
     def at(self) -> Array | None:

@@ -108,6 +108,8 @@ class Mechanism(Portable):
         )
         self.__dict__.update(collisions=collisions, gravity=gravity, parameters=shared)
         self.__dict__.update(_masses=masses, _parts=parts, _system=system)
+        for joint in joints:
+            joint._in_use = True
 
     def body(self, name: str) -> Body:
         """The body of that name."""

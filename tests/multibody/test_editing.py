@@ -166,3 +166,12 @@ def test_arrays_must_close_a_loop_unless_they_are_projected():
 def test_bad_input_is_refused(message, call):
     with pytest.raises(dm.ModelError, match=message):
         call()
+
+
+def test_setting_an_attribute_of_a_mechanisms_joint_says_that_it_does_nothing():
+    hinge = joints.Revolute("ground", "a", at=AT, axis=AXIS, name="hinge")
+    hinge.limits = None
+    mechanism = dm.Mechanism([dm.Body("a", 1.0)], [hinge])
+    for name in ("limits", "damping"):
+        with pytest.warns(dm.ModelWarning, match=f"Setting the {name} of joint 'hinge' does not change"):
+            setattr(mechanism.joint("hinge"), name, None)
