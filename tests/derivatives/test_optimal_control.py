@@ -221,6 +221,20 @@ def test_a_bound_on_the_position():
     assert best.run.q.max() == pytest.approx(1 / 9, abs=1e-9)
 
 
+def test_each_joint_has_its_own_limits_unless_they_are_replaced():
+    limits = {"x": (-5, 5, 5.5, np.inf), "y": (-1, 0.5, np.inf, 0.6)}
+    crane = gantry().replace(joints={name: gantry().joint(name).replace(limits=x) for name, x in limits.items()})
+    task = {"problem": crane.problem(t_end=1), "h": 0.1, "actuated": ["x", "y"]}
+    task["target_velocity"] = {"hook": None}
+    best = dm.optimal_control(target={"x": 0.8, "y": 0.5, "hook": None}, **task)
+    assert np.abs(best.efforts[:, 0]).max() == pytest.approx(5.5)
+    assert np.diff(best.positions[:, 1]).max() == pytest.approx(0.06)
+    with pytest.raises(dm.ModelError, match=r"joint 'y' is to end at 0.52, outside its limits \(-1, 0.5\)"):
+        dm.optimal_control(target={"y": 0.52, "hook": None}, **task)
+    with pytest.warns(dm.ModelWarning, match="passed their limits"):
+        dm.optimal_control(target={"y": 0.52, "hook": None}, limits={"positions": np.inf}, **task)
+
+
 def test_a_start_and_a_target_on_their_bounds():
     best = dm.optimal_control(particle(), h=0.1, target=[1], limits={"positions": (0, 1)})
     assert best.cost == pytest.approx(12 * 100 / 99, rel=1e-10)

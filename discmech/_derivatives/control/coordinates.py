@@ -152,6 +152,7 @@ class Coordinates:
 class _Joint(NamedTuple):
     #: Its number in the mechanism, or -1 for the free joint of a floating root.
     number: int
+    #: It serves all the joints of one kind.
     mobilizer: Mobilizer
     #: Its link, or None if it closes a loop.
     link: int | None
@@ -217,7 +218,7 @@ class JointCoordinates(Coordinates):
     def own_limits(self) -> dict[str, Array]:
         bounds = super().own_limits()
         for name, joint in self._joints.items():
-            if limits := joint.mobilizer.joint.limits:
+            if joint.number >= 0 and (limits := self._tree.parts.joints[joint.number].limits):
                 bounds["positions"][:, self.names[name]] = [[limits.lower], [limits.upper]]
                 bounds["velocities"][:, self.names[name]] = [[-limits.velocity], [limits.velocity]]
                 bounds["efforts"][:, self.effort_names[name]] = [[-limits.effort], [limits.effort]]
