@@ -177,7 +177,8 @@ class BodyMotions:
         centre = body_motion(*(x if isinstance(x, str) else x[..., k, :] for x in self._arrays))
         return carried(centre, arm) if arm.any() else centre
 
-    def centre_of_mass(self) -> PointMotion:
-        (q, v, a), shares = self._arrays, self._geometry.shares
+    def centre_of_mass(self, masses: Any = None) -> PointMotion:
+        """The `masses` are by default those of the description."""
+        (q, v, a), shares = self._arrays, self._geometry.shares if masses is None else masses / masses.sum()
         second = a if isinstance(a, str) else shares @ a[..., :3]
         return PointMotion(shares @ q[..., :3], shares @ v[..., :3])._with(second)

@@ -254,6 +254,18 @@ def test_a_traced_controller_with_memory():
     assert_close(check_derivatives(problem, h=0.02)(), states(dm.integrate(problem, h=0.02)), 1e-14)
 
 
+def test_a_laws_centre_of_mass_follows_the_masses():
+    bodies = [dm.Body("a", 1.0, [0.1] * 3, [0.5, 0, 0]), dm.Body("b", lambda m: m, [0.1] * 3, [1.2, 0, 0])]
+    joints = [dm.joints.Revolute("ground", "a", at=[0, 0, 0], axis=[0, 1, 0]), dm.joints.Weld("a", "b")]
+    controller = dm.Controller(lambda state: 20 * state.centre_of_mass.position[2:], period=0.04, traced=True)
+    light, heavy = (dm.Mechanism(bodies, joints, parameters={"m": m}) for m in (1.0, 3.0))
+    untraced = dm.Controller(controller.law, period=0.04)
+    run = dm.integrate(heavy.problem(t_end=0.4, controller=untraced), h=0.02)
+    assert_close(run.control.efforts[-1], 20 * run.centre_of_mass.position[-1, 2], 1e-13)
+    f = dm.flow(light.problem(t_end=0.4, controller=controller), h=0.02)
+    assert_close(f(parameters={"m": 3.0}), np.hstack(heavy.joint_space().state(run)), 1e-13)
+
+
 def test_both_modes_give_the_same_jacobian():
     f = dm.flow(SWING, h=0.02, save_every=10, period=0.04)
     X, back = f.vjp()

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ... import _checks
 from ..._checks import Array
-from ..._compile.tracing.symbol import SymbolArray, symbolic
+from ..._compile.tracing.graph import evaluate
+from ..._compile.tracing.symbol import SymbolArray, column, symbolic, symbols
 from ..._errors import ModelError, unknown
 from ..._model.model import Model
 from ..._multibody.motions import ORIGIN, BodyMotion, BodyMotions, Geometry, PointMotion
@@ -39,6 +41,8 @@ class _Names:
 
     bodies: Geometry | None
     joints: Mapping[str, slice]
+    #: Gives the bodies' masses, if they depend on the parameters. A flow changes those without tracing again.
+    masses: ca.Function | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +84,12 @@ class Sample:
     @property
     def centre_of_mass(self) -> PointMotion:
         """Its `position` and `velocity`, in world axes."""
-        return self._bodies.centre_of_mass()
+        if (function := self._names.masses) is None:
+            return self._bodies.centre_of_mass()
+        shared = np.concatenate([np.ravel(x) for x in self.parameters.values()])
+        if isinstance(shared, SymbolArray):
+            return self._bodies.centre_of_mass(symbols(function(column(shared)), (-1,)))
+        return self._bodies.centre_of_mass(evaluate(function, shared[None])[0])
 
     @property
     def _bodies(self) -> BodyMotions:
@@ -101,6 +110,15 @@ def _named(flat: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     return {name: flat[part].reshape(shapes[name])[()] for name, part in parts.items()}
 
 
+def _masses(model: Model) -> ca.Function | None:
+    if not (model.mechanism and model.dependence):
+        return None
+    shared, masses = ca.SX.sym("shared", model.shared), ca.SX(model.mechanism.description["bodies"]["masses"])
+    for body, (mass, _) in model.dependence.formulas(shared).items():
+        masses[body] = masses[body] if mass is None else mass
+    return ca.Function("masses", [shared], [ca.densify(masses)])
+
+
 class Law:
     """A controller's law on a model, from one flat array of `size` readings to the efforts and then the memory.
 
@@ -113,7 +131,7 @@ class Law:
         record = model.mechanism
         bodies, joints = (Geometry(record.description), record.joints) if record else (None, {})
         columns = {name: part for name, part in _slices(joints).items() if joints[name]}
-        self._names = _Names(bodies, columns)
+        self._names = _Names(bodies, columns, model.memo(_masses, lambda: _masses(model)))
         n, coordinates = math.prod(model.shape), sum(joints.values())
         self._efforts = (coordinates,) if model.mechanism else model.shape
         sizes = {"t": 1, "q": n, "v": n, "p": n * model.hamiltonian, "position": coordinates, "velocity": coordinates}
