@@ -32,11 +32,13 @@ _HOMES = {
     "linear_stability": "._studies.stability",
     "load": "._results.trajectory",
     "load_urdf": "._multibody.urdf.robot",
+    "lyapunov": "._derivatives.lyapunov",
     "methods": ".methods",
     "models": ".models",
     "modified_energy": "._studies.modified_energy",
     "normal_modes": "._statics.equilibria",
     "optimal_control": "._derivatives.control.interface",
+    "periodic_orbit": "._derivatives.periodic_orbits",
     "results": ".results",
     "shapes": ".shapes",
     "spline": "._model.spline",
@@ -55,6 +57,8 @@ if TYPE_CHECKING:
     from ._derivatives.control.interface import optimal_control as optimal_control
     from ._derivatives.control.result import ControlError as ControlError
     from ._derivatives.flow import flow as flow
+    from ._derivatives.lyapunov import lyapunov as lyapunov
+    from ._derivatives.periodic_orbits import periodic_orbit as periodic_orbit
     from ._errors import ModelError as ModelError
     from ._errors import ModelWarning as ModelWarning
     from ._errors import StepError as StepError

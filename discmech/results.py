@@ -2,6 +2,8 @@
 
 from ._derivatives.control.result import OptimalControl
 from ._derivatives.flow import Flow
+from ._derivatives.lyapunov import Lyapunov
+from ._derivatives.periodic_orbits import PeriodicOrbit
 from ._dynamics.state import State
 from ._multibody.jointspace.interface import JointSpace
 from ._multibody.motions import BodyMotion, PointMotion
@@ -33,10 +35,12 @@ __all__ = [
     "JointSpace",
     "JointState",
     "LinearStability",
+    "Lyapunov",
     "Modes",
     "ModifiedEnergy",
     "Occurrences",
     "OptimalControl",
+    "PeriodicOrbit",
     "PointMotion",
     "Sample",
     "State",

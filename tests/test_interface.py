@@ -76,6 +76,8 @@ RESULTS = (
     "linear_stability",
     "modified_energy",
     "flow",
+    "lyapunov",
+    "periodic_orbit",
     "optimal_control",
 )
 
@@ -124,6 +126,8 @@ def objects():
         "linear_stability": dm.linear_stability("verlet"),
         "modified_energy": dm.modified_energy(orbit, "verlet", h=0.01),
         "flow": dm.flow(orbit, h=0.1),
+        "lyapunov": dm.lyapunov(orbit, h=0.01),
+        "periodic_orbit": dm.periodic_orbit(rest.replace(q0=[1], t_end=6), "del"),
         "optimal_control": dm.optimal_control(rest, h=0.1, target=[1]),
         "control_error": dm.ControlError(""),
         "work_precision": dm.work_precision(orbit, "verlet", h=[0.1, 0.05]),
