@@ -39,8 +39,11 @@ from .lowering import Lowering
 from .masses import Masses
 from .parametrisations import QUATERNIONS
 from .parts import Parts, parts_of
-from .shapes import Shape
+from .shapes import Plane, Shape
 from .wrapping import check_wound_springs
+
+#: The angle, in rad, within which two planes are one.
+_SAME = 1e-12
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -152,7 +155,7 @@ class Mechanism(Portable):
         return self.replace(
             **{name: getattr(self, name) + getattr(other, name) for name in lists},
             **{name: {**getattr(self, name), **getattr(other, name)} for name in tables},
-            ground=[*self.ground, *(x for x in other.ground if x._notes not in [y._notes for y in self.ground])],
+            ground=[*self.ground, *(x for x in other.ground if not any(_repeats(x, y) for y in self.ground))],
         )
 
     def replace(self, **changes: Any) -> Mechanism:
@@ -247,6 +250,21 @@ class _Start(Portable):
         assembly = Assembly(parts_of(system.model), system.with_discrete_states(self.discrete_states), self.t0)
         assemble(assembly, self.space, system, self.positions, self.velocities, project=self.project)
         return assembly.q.ravel(), assembly.v.ravel(), assembly.discrete_states
+
+
+def _repeats(shape: Shape, other: Shape) -> bool:
+    """Whether two shapes of the ground are one. A compliant contact would press on both, and so be twice as stiff."""
+    if not (isinstance(shape, Plane) and isinstance(other, Plane)):
+        return shape._notes == other._notes
+    shift = shape.position - other.position
+    if np.abs(shape.normal - other.normal).max() > _SAME or abs(shift @ shape.normal) > _SAME * np.linalg.norm(shift):
+        return False
+    if (shape.friction, shape.restitution) != (other.friction, other.restitution):
+        raise ModelError(
+            "Both mechanisms have the same plane in their ground, but differ in its friction or restitution. "
+            "Take it out of one, with replace(ground=...)."
+        )
+    return True
 
 
 def _weighed(masses: Masses, gravity: Array, model: Model, parameters: Mapping[str, Array]) -> Model:

@@ -175,3 +175,15 @@ def test_setting_an_attribute_of_a_mechanisms_joint_says_that_it_does_nothing():
     for name in ("limits", "damping"):
         with pytest.warns(dm.ModelWarning, match=f"Setting the {name} of joint 'hinge' does not change"):
             setattr(mechanism.joint("hinge"), name, None)
+
+
+def test_a_floor_that_two_mechanisms_share_counts_once():
+    def on(name, **plane):
+        return dm.Mechanism([dm.Body(name, 1.0)], ground=[dm.shapes.Plane(**plane)])
+
+    first = on("a", normal=AXIS)
+    assert len((first + on("b", normal=[0, 3, 4], position=[2, 4, -3])).ground) == 1
+    assert len((first + on("b", normal=AXIS, position=[0, 0, 1e-6])).ground) == 2
+    assert len((first + on("b")).ground) == 2
+    with pytest.raises(dm.ModelError, match="differ in its friction"):
+        first + on("b", normal=AXIS, friction=0.5)

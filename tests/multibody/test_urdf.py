@@ -372,6 +372,7 @@ def test_the_panda_lies_on_its_stops_and_says_if_it_starts_within_one():
         ("line 5.*much", RUBBING.replace("0.7", "much"), {"friction": True}),
         ("friction is True or False", RUBBING, {"friction": 0.3}),
         ("limit_damping needs a limit_stiffness", ARM, {"limit_damping": 1}),
+        ("friction_threshold needs friction=True", RUBBING, {"friction_threshold": 0.1}),
         ("limit_stiffness must not be negative", ARM, {"limit_stiffness": -1}),
         ("prefix must be some text", ARM, {"prefix": 1}),
         ("quaternion must not be zero", ARM, {"quaternion": [0, 0, 0, 0]}),

@@ -69,6 +69,8 @@ def load_urdf(
     )
     if limit_stiffness is None and (callable(damping) or np.any(damping)):
         raise ModelError("limit_damping needs a limit_stiffness, without which the joints get no stops.")
+    if threshold != THRESHOLD and not friction:
+        raise ModelError("friction_threshold needs friction=True, without which the joints get no friction.")
     stops = None if limit_stiffness is None else (not_negative("limit_stiffness", limit_stiffness), damping)
     options = Options(bool(floating_base), pose, prefix, threshold if friction else None, stops)
     try:
