@@ -86,6 +86,9 @@ class Composition(Method):
     def _may_be_symmetric(self) -> bool:
         return self._palindromic and self._base._may_be_symmetric
 
+    def _preserved(self, model: Model) -> frozenset[str]:
+        return super()._preserved(model) & self._base._preserved(model)
+
     def _takes_hamiltonian(self, model: Model) -> bool:
         return self._base._takes_hamiltonian(model)
 

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+import numpy as np
+
 from ... import _checks
 from ..._errors import ModelError
 from ..._model.model import Model
+from ..._multibody.custom import Custom
+from ..._multibody.joints import Free, Planar
 from ..._multibody.jointspace.armature import spanning_tree
+from ..._multibody.jointspace.tree import Tree
 from ..method import Method
 from ..runge_kutta.explicit import CLASSICAL, Classical
 from ..runge_kutta.method import RungeKutta, tableau_of
@@ -17,6 +22,21 @@ from ..variational.named import NAMED
 from .general import JointGeneral, most_coordinates
 from .runge_kutta import JointRungeKutta
 from .variational import JointVariational, NotTermwiseError
+
+
+def _may_hide_symmetry(tree: Tree) -> bool:
+    """A momentum is exact if its symmetry acts linearly on the coordinates, as a motion of a joint on the ground does.
+
+    But a link without rotational inertia may move otherwise than the rest. And a motion need not act linearly on a
+    custom joint's coordinates, nor on those that place the ground in the axes of a body.
+    """
+    for group in tree.groups:
+        joint, roots = group.mobilizer.joint, group.links[tree.parent[group.links] < 0]
+        nonlinear = isinstance(joint, Custom) or (group.mobilizer.backwards and isinstance(joint, Free | Planar))
+        light = np.isin(roots, tree.parent) & (tree.joint[roots] >= 0) & ~tree.inertias[roots, 4:].any(axis=1)
+        if np.any(light | nonlinear):
+            return True
+    return False
 
 
 class InJointSpace(Method):
@@ -59,6 +79,10 @@ class InJointSpace(Method):
         self._baumgarte = None if baumgarte is None else _checks.positive("baumgarte", baumgarte)
         self._nonholonomic = True
         super().__init__(name, self._tableau.order, ())
+
+    def _preserved(self, model: Model) -> frozenset[str]:
+        hidden = self._variational and model.mechanism and _may_hide_symmetry(spanning_tree(model)[0])
+        return super()._preserved(model) - ({"momentum"} if hidden else set())
 
     def _build(self, model: Model) -> Scheme:
         if not model.mechanism:
