@@ -23,22 +23,20 @@ def _turning(joint: Any) -> Any:
     return np.abs(joint._velocity[list(joint._kind._angles)]).max()
 
 
-def _too_fast(parts: Parts, turns: Peaks) -> str | None:
+def _too_fast(parts: Parts, advice: str, turns: Peaks) -> str | None:
     names = list(parts.joint_names)
     fast = [f"{names[k]!r} by {turn.max():.3g} rad" for k, turn in turns.items() if turn.max() >= np.pi]
     if not fast:
         return None
-    return (
-        f"Joints turned by π or more in a step, so their angles may be out by whole turns: {listed(fast)}. "
-        "Reduce h, or step them in joint space."
-    )
+    return f"Joints turned by π or more in a step, so their angles may be out by whole turns: {listed(fast)}. {advice}"
 
 
 def fast_turns(parts: Parts, among: Iterable[int]) -> Watched:
     """Of the angles of those joints. In place of the velocity, the functions must be given h times it."""
     labels = parts.joint_labels()
     uses = [Use(_turning, (), (k,), {}, labels[k], k) for k in among if parts.joints[k]._angles]
-    return uses, partial(_too_fast, parts)
+    advice = "Reduce h. Joint space counts any turn only of a joint in its tree, in a function of such joints alone."
+    return uses, partial(_too_fast, parts, advice)
 
 
 def lost_turns(parts: Parts, velocities: Array, h: float) -> list[str]:
@@ -47,7 +45,8 @@ def lost_turns(parts: Parts, velocities: Array, h: float) -> list[str]:
     if not (steps >= np.pi).any():
         return []
     angles = {k: parts.first_coordinate[k] + joint._angles for k, joint in enumerate(parts.joints) if joint._angles}
-    return list(filter(None, [_too_fast(parts, {k: steps[columns] for k, columns in angles.items()})]))
+    turns = {k: steps[columns] for k, columns in angles.items()}
+    return list(filter(None, [_too_fast(parts, "Reduce h, or step them in joint space.", turns)]))
 
 
 def _signed_angles(joint: Any) -> Any:

@@ -95,7 +95,7 @@ class InJoints(Scheme):
             or not all(_counts_turns(term, tree) for term in layout.model.updates)
             or not all(term.traced and in_joints(term.traced, tree) for term, _ in layout.peaks)
         ):
-            q, watch = self.dynamics.q, watch_turns(self._bodies, self.h)
+            q, watch = self.dynamics.q, watch_turns(self._bodies, self.h, on_bodies)
             move = [last_velocity, r.move, r.body_velocities(q, self.dynamics.v), watch]
             return [
                 self._located,

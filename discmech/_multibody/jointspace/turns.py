@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import casadi as ca
 import numpy as np
 
+from ..._checks import Indices
 from ..._compile.ir.memory import View
 from ..._compile.ir.program import Clear, If, Program
+from ..._compile.tracing.graph import read_by
 from ..._compile.tracing.symbol import column, symbols
 from ..._model.layout import Layout
+from ..._model.model import TracedTerm
 from ..monitors import monitor
 from ..parametrisations import QUATERNIONS
+from ..parts import Parts
 from ..wrapping import fast_turns
 from .rows import Bodies
 from .tree import Tree
@@ -31,10 +37,24 @@ def count_turns(tree: Tree, layout: Layout, configuration: View) -> Program:
     return [Clear(far), tests, If(far, updates)] if tests else []
 
 
-def watch_turns(bodies: Bodies, h: View) -> Program:
-    """The angles of the joints outside the tree are known only from their bodies, so a step must not outrun them."""
+def _counted_by(term: TracedTerm, parts: Parts) -> Indices:
+    """The joints whose counts of turns it reads. Their rates need only the cosines and sines that follow those."""
+    if term.taps is None or not term.taps.size:
+        return np.zeros(0, dtype=np.int64)
+    *_, own = inputs = term.function.sx_in()
+    taps, first = term.taps[:, read_by(term.function(*inputs), own[-term.taps.shape[1] :])], parts.first_discrete_state
+    joints = np.searchsorted(first, taps := taps[taps < first[-1]], side="right") - 1
+    return np.asarray(joints[(taps - first[joints]) % 3 == 0])
+
+
+def watch_turns(bodies: Bodies, h: View, on_bodies: Sequence[TracedTerm] = ()) -> Program:
+    """A step must not outrun an angle that is known only from the bodies.
+
+    That holds for the joints outside the tree, and for those that the terms `on_bodies` read within a step.
+    """
     tree, layout, q, v = bodies.recursions.tree, bodies.layout, bodies.q, bodies.v
-    watch = monitor(tree.parts, QUATERNIONS, fast_turns(tree.parts, np.flatnonzero(~tree.holds).tolist()))
+    joints = np.concatenate([np.flatnonzero(~tree.holds), *(_counted_by(term, tree.parts) for term in on_bodies)])
+    watch = monitor(tree.parts, QUATERNIONS, fast_turns(tree.parts, np.unique(joints).tolist()))
     peaks = {term: layout.memory.field(len(term.on)) for term in map(layout.bind, watch.terms)}
     if peaks:
         layout.monitors["loose turns"] = lambda w: watch.describe([w[x.slots] for x in peaks.values()])
