@@ -26,6 +26,7 @@ from ..._multibody.jointspace.turns import count_turns
 from ..variational.analysis import Rules
 from ..variational.euler_lagrange import VariationalScheme
 from .base import InJoints
+from .monitors import watch_fast_bases
 
 #: The most work for the compiler, as `most_coordinates` counts it. Its time grows faster than this does.
 _MOST_WORK = 800
@@ -90,7 +91,8 @@ class JointGeneral(InJoints):
         last = self.memory.like(inner.q)
         mean: Program = [self.memory.assign({last: inner.last_increment() / self.h.x}), self._velocities(last)]
         update = self._update([term for term in on_bodies if not in_joints(term, tree)], mean)
-        self.step = [update, inner.step, count_turns(tree, layout, x)]
+        watch = watch_fast_bases(layout, tree, scales, self.h.x * r.u.x, len(rules.lagrangian.nodes) - 1)
+        self.step = [update, inner.step, count_turns(tree, layout, x), [Copy(r.x, x), mean, watch] if watch else []]
 
         rate = _by_entry(inner.native.v)
         rates = r.each(

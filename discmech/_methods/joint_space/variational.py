@@ -28,6 +28,7 @@ from ..variational.quadrature import Quadrature
 from ..variational.traced import Traced
 from .base import InJoints
 from .equations import TreeEquations
+from .monitors import watch_fast_bases, watch_singular_positions
 
 #: A coordinate counts as at most this many of its units in Newton's tolerance, so that it cannot loosen the others'.
 _FAR = 1e3
@@ -114,11 +115,22 @@ class JointVariational(InJoints):
         evaluate = equations.recurrence.evaluate, equations.finish
         return [
             [evaluate, self.require_finite(equations.total, evaluate, "the momentum"), equations.add_work],
+            self._watch(),
             assign(self.accumulate(self.x, equations.dx.x)),
             assign(self.accumulate(self.p, equations.dp.x) | history, add=sizes),
             assign(predictor.judge(ca.SX(1)), add={self.iterations: self._newton.iterations.x}),
             count_turns(self._tree, self.layout, self.x),
         ]
+
+    def _watch(self) -> Program:
+        """It spoils what the equations have evaluated."""
+        layout, tree, equations, x = self.layout, self._tree, self._equations, self._unknowns.x
+        program = watch_fast_bases(layout, tree, self._scales, x.x[-1], x.width)
+        if equations.multipliers:  # a loop may give inertia where the tree has none
+            return program
+        expected = ca.DM(continuation(self._nodes)[-1:]) @ self._predictor.history[0].x
+        kink = self.memory.constant(self._scales.turns[:, None]).x * ca.fabs(x.x[-1] - expected)
+        return [program, watch_singular_positions(layout, equations, kink, x.width)]
 
     # From and to the bodies.
 

@@ -17,6 +17,7 @@ from ..._compile.tracing.symbol import SX
 from ..._solve.condensed import in_turn
 from . import spatial
 from .lagrangian import Links, TreeLagrangian, brought_back, carried
+from .tree import LINK
 
 
 def _axes(at: Links) -> SX:
@@ -54,6 +55,12 @@ class ArticulatedInertia:
     def _inverse(self, at: Links) -> View:
         rows = self._inverses[at.freedoms]
         return View(rows.memory, rows.start, at.freedoms.shape[1], rows.offsets)
+
+    def compliances(self, into: View) -> Program:
+        """After `factor`: each freedom's response to its own unit effort, with the link that it is on held still."""
+        freedoms, rows = self._lagrangian.tree.freedoms, self._inverses
+        own = np.arange(len(freedoms)) - self._lagrangian.tree.first[freedoms[:, LINK]]
+        return into.memory.assign({into: View(rows.memory, rows.start, 1, rows.offsets + own[:, None]).x})
 
     def _sweep(self, build: Callable[[Links], list[Call]], copies: int, direction: int) -> Program:
         """Each link is that many instances in a row."""
