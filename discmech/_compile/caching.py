@@ -6,14 +6,17 @@ Numba notices a change only in a function's own file, and an upgrade may change 
 from __future__ import annotations
 
 import hashlib
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 
 
 @cache
@@ -25,8 +28,35 @@ def package_digest() -> str:
     return digest.hexdigest()
 
 
+class _Checked:
+    """Numba's files, which would not notice damage to the machine code.
+
+    Nor do they say what they were made for. Only an index does, which processes that start together may overwrite.
+    """
+
+    def __init__(self, files: Any) -> None:
+        self._files, self.flush = files, files.flush
+
+    def save(self, key: Any, code: Any) -> None:
+        data = dumps((numba.__version__, key, code))
+        self._files.save(key, (hashlib.sha256(data).digest(), data))
+
+    def load(self, key: Any) -> Any:
+        checksum, data = self._files.load(key) or (None, b"")
+        if checksum != hashlib.sha256(data).digest():
+            return None
+        *made_for, code = pickle.loads(data)
+        return code if made_for == [numba.__version__, key] else None
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Numba's own gets its whole compiler ready before it loads anything, and raises on a damaged file or full disk."""
+
+    _cache_file: Any
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _Checked(self._cache_file)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

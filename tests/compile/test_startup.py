@@ -110,6 +110,25 @@ def test_a_damaged_loop_is_compiled_again_and_a_full_disk_does_no_harm(tmp_path,
         assert [hits(), hits()] == [0, 1]
 
 
+def test_a_loop_with_other_bits_or_from_another_index_is_not_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def scale(x):
+        return 1.2345 * x
+
+    def results():
+        loop = cached(numba.njit, scale)
+        return loop(2.0), loop(2j), len(loop.stats.cache_hits)
+
+    assert [results(), results()] == [(2.469, 2.469j, hits) for hits in (0, 2)]
+    real, imaginary = sorted(tmp_path.rglob("*.nbc"))
+    real.write_bytes(real.read_bytes().replace(np.float64(1.2345).tobytes(), np.float64(-1.2345).tobytes()))
+    assert results()[:2] == (2.469, 2.469j)
+    # Two kinds of processor that start together may take the same number, and one's index may outlast its code.
+    real.write_bytes(imaginary.read_bytes())
+    assert [results(), results()] == [(2.469, 2.469j, hits) for hits in (1, 2)]
+
+
 def test_an_upgrade_of_only_a_called_function_is_not_hidden_by_the_cache(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "discmech", ignore=shutil.ignore_patterns("__pycache__"))
     (copy / "caller.py").write_text(CALLER)
