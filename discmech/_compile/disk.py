@@ -22,7 +22,7 @@ import platformdirs
 from .._errors import printable
 
 VARIABLE = "DISCMECH_CACHE"
-_OFF = ("off", "0", "false", "no", "none")
+_OFF, _ON = ("off", "0", "false", "no", "none"), ("", "on", "1", "true", "yes")
 #: The bytes that trimming leaves.
 ROOM = 256 * 10**6
 #: On average, the folder is trimmed this many times while `ROOM` bytes are written. No entry is over half `ROOM`.
@@ -120,10 +120,10 @@ class Folder:
 
 def chosen(setting: str) -> Folder | None:
     """The folder for a value of the environment variable, or None if the cache is off."""
-    if setting.strip().lower() in _OFF:
+    if (word := setting.strip().lower()) in _OFF:
         return None
     try:
-        path = Path(setting) if setting else platformdirs.user_cache_path("discmech", appauthor=False)
+        path = platformdirs.user_cache_path("discmech", appauthor=False) if word in _ON else Path(setting)
         return Folder(path.expanduser().resolve())
     except (RuntimeError, OSError):  # the user has no home folder, or the working one has gone
         return None

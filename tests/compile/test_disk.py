@@ -27,6 +27,7 @@ def test_the_suite_does_not_use_the_users_folder():
 def test_the_variable_moves_the_cache_or_turns_it_off(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert disk.chosen("").path == platformdirs.user_cache_path("discmech", appauthor=False).resolve()
+    assert {disk.chosen(word).path for word in (" ", "on", "1", "True", "yes")} == {disk.chosen("").path}
     assert disk.chosen("here").path == tmp_path.resolve() / "here"
     assert "~" not in disk.chosen("~/here").path.parts
     assert [disk.chosen(word) for word in ("off", "OFF", "0", "False", "no")] == [None] * 5
