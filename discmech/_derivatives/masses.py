@@ -18,7 +18,7 @@ from .._compile.tracing.symbol import SX
 from .._methods.scheme import Scheme
 from .._model.model import DirectorModel, Model
 from .._multibody.jointspace import spatial
-from .._multibody.jointspace.armature import spanning_tree
+from .._multibody.jointspace.regularisation import spanning_tree
 from .._multibody.parts import parts_of, record_of
 
 #: A model's weights serve for masses that are within this factor of them.

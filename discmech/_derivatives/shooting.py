@@ -17,7 +17,7 @@ from .._checks import EPSILON, Array
 from .._dynamics.equations import dynamics_of
 from .._errors import ModelError, StepError
 from .._methods.method import Method
-from .._multibody.jointspace.armature import spanning_tree
+from .._multibody.jointspace.regularisation import spanning_tree
 from .._problem.problem import Problem, initial_state, model_of
 from .._problem.system import bound
 from .propagator import Propagator, is_conservative

@@ -17,10 +17,10 @@ from ..._model.jumps import may_jump
 from ..._model.model import Model, TracedTerm
 from ..._multibody.custom import Custom
 from ..._multibody.joint_functions import MechanismTerm
-from ..._multibody.jointspace.armature import spanning_tree
 from ..._multibody.jointspace.coordinates import JointCoordinates
 from ..._multibody.jointspace.loads import JointTerm, in_joints
 from ..._multibody.jointspace.recursions import Recursions
+from ..._multibody.jointspace.regularisation import spanning_tree
 from ..._multibody.jointspace.rows import Bodies
 from ..._multibody.jointspace.scales import scales_of
 from ..._multibody.jointspace.tree import Tree

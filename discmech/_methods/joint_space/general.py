@@ -17,9 +17,9 @@ from ..._dynamics.bound_model import BoundModel
 from ..._dynamics.equations import Dynamics
 from ..._model.layout import Layout
 from ..._model.model import Model
-from ..._multibody.jointspace.armature import spanning_tree
 from ..._multibody.jointspace.generalized import in_generalized_coordinates, potentials
 from ..._multibody.jointspace.loads import in_joints
+from ..._multibody.jointspace.regularisation import spanning_tree
 from ..._multibody.jointspace.rows import unheld
 from ..._multibody.jointspace.scales import scales_of
 from ..._multibody.jointspace.turns import count_turns

@@ -11,7 +11,7 @@ from ..._errors import ModelError
 from ..._model.model import Model
 from ..._multibody.custom import Custom
 from ..._multibody.joints import Free, Planar
-from ..._multibody.jointspace.armature import spanning_tree
+from ..._multibody.jointspace.regularisation import spanning_tree
 from ..._multibody.jointspace.tree import Tree
 from ..method import Method
 from ..runge_kutta.explicit import CLASSICAL, Classical

@@ -15,10 +15,10 @@ from ..._compile.tracing.symbol import SX
 from ..._dynamics.bound_model import BoundModel
 from ..._model.bound import BoundTerm
 from ..._model.model import Model
-from ..._multibody.jointspace.armature import spanning_tree
 from ..._multibody.jointspace.coordinates import JointCoordinates
 from ..._multibody.jointspace.drift import Drift
 from ..._multibody.jointspace.loops import Loops
+from ..._multibody.jointspace.regularisation import spanning_tree
 from ..._multibody.jointspace.rows import unheld
 from ..auxiliary import carried_by
 from ..roles import EVEN

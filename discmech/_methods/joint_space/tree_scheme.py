@@ -22,10 +22,10 @@ class TreeScheme(Scheme):
 
     differentiable = False
 
-    def __init__(self, model: Model, tree: Tree, armature: Array) -> None:
+    def __init__(self, model: Model, tree: Tree, regularisation: Array) -> None:
         super().__init__(model)
         memory, dynamics = self.memory, self.dynamics
-        self.recursions = r = Recursions(tree, memory, record_of(model).gravity, armature)
+        self.recursions = r = Recursions(tree, memory, record_of(model).gravity, regularisation)
         self.bodies = Bodies(r, self.layout, dynamics.q, dynamics.v, dynamics.t)
         self.x, self.u = self.carry("x", memory.like(r.x), EVEN), self.carry("v", memory.like(r.u), ODD)
         # Following the quaternions through every step keeps each on the side where it started.

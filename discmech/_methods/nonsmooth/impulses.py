@@ -33,7 +33,7 @@ from ..._multibody.contact.rigid.solids import Solids, solids_of
 from ..._multibody.contact.rigid.stability import energy_balance, shaking
 from ..._multibody.contact.rigid.violations import joint_violations, overlaps
 from ..._multibody.jointspace import spatial
-from ..._multibody.jointspace.armature import armature
+from ..._multibody.jointspace.regularisation import regularisation
 from ..._multibody.jointspace.tree import LINK, Tree
 from ..._multibody.parts import parts_of
 from ..._problem.triggers import Trigger
@@ -108,7 +108,7 @@ class ImpulseScheme(TreeScheme):
         repair_bodies: bool,
         repair_trees: bool,
     ) -> None:
-        extra = armature(tree, model)
+        extra = regularisation(tree, model)
         super().__init__(model, tree, extra)
         r, memory, assign, h = self.recursions, self.memory, self.memory.assign, self.h.x
         # A short last step must not undo as much as a whole one, so this is a rate.

@@ -26,9 +26,9 @@ from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
 from ..._model.layout import Layout
 from ..parts import parts_of, record_of
-from .armature import spanning_tree
 from .loops import Loops
 from .recursions import Recursions
+from .regularisation import spanning_tree
 from .rows import Bodies
 from .tree import Group, Tree
 
@@ -44,7 +44,7 @@ Plan = tuple[Program, Sequence[View], Indices]
 
 
 class Fields:
-    """The fields of one function. Only a `regular` one has the armature."""
+    """The fields of one function. Only a `regular` one has the regularisation."""
 
     def __init__(self, system: BoundModel, *, constrained: bool, regular: bool) -> None:
         model = system.model

@@ -27,9 +27,9 @@ from ..efforts import effort_ranges, summed
 from ..elements import Constraint, Velocity
 from ..motions import ORIGIN, BodyMotion, Geometry, PointMotion
 from ..parts import parts_of, record_of, unique_names
-from .armature import spanning_tree
 from .batches import Batches, Fields, Plan, require_room
 from .kinematics import Kinematics
+from .regularisation import spanning_tree
 from .rows import unheld
 from .tree import DEPTH, LINK, PARENT, ROW, Tree
 
@@ -337,7 +337,7 @@ class JointSpace:
         return extra if extra.any() else None
 
     def _determined(self, a: Array, q: ArrayLike, v: ArrayLike, tau: ArrayLike) -> Array:
-        """Refuse an acceleration that only the armature resists, and warn of one that is not the mechanism's."""
+        """Refuse an acceleration that only the regularisation resists, and warn of one that is not the mechanism's."""
         if self._left_out:
             warn(
                 f"These accelerations leave out the mechanism's {listed(self._left_out)}. Put their efforts in tau, "

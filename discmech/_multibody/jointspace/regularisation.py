@@ -17,7 +17,7 @@ from .tree import LINK, Tree
 _NONE = 1e-13
 
 
-def armature(tree: Tree, model: Model) -> Array:
+def regularisation(tree: Tree, model: Model) -> Array:
     """What to add to the diagonal of the mass matrix: zero, but for the joints where it is singular."""
     assert model.weights
     weight, floor = model.weights
@@ -46,6 +46,6 @@ def armature(tree: Tree, model: Model) -> Array:
 
 
 def spanning_tree(model: Model) -> tuple[Tree, Array]:
-    """A mechanism's spanning tree and its armature."""
+    """A mechanism's spanning tree and its regularisation."""
     tree = model.memo(Tree, lambda: Tree(parts_of(model)))
-    return tree, model.memo(armature, lambda: armature(tree, model))
+    return tree, model.memo(regularisation, lambda: regularisation(tree, model))
