@@ -22,6 +22,7 @@ from ..._solve.elements import Unknowns
 from ..._solve.newton import squared_norms
 from ..predictor import Predictor, continuation
 from ..roles import EVEN, ODD
+from ..scheme import TreeState
 from ..variational.analysis import Analysis, Rules
 from ..variational.forces import LinearForces
 from ..variational.quadrature import Quadrature
@@ -79,7 +80,10 @@ class JointVariational(InJoints):
         last = memory.assign({r.u: self._predictor.history[0].x[-1] / self.h.x})
         self.observe = [self._follow(self.x), self._find_velocities()]
         self.step = [self._update(equations.on_bodies, last), equations.begin, self._solve(), self._commit()]
-        self.initialise = self._initialiser()
+        self.initialise = self._initialiser(self._read())
+        if not equations.multipliers:
+            r = self._bodies.recursions
+            self.tree_state = TreeState(r.x, r.u, self._initialiser(self._enter()))
 
     # The step.
 
@@ -155,10 +159,11 @@ class JointVariational(InJoints):
         idle, u = np.flatnonzero(self._scales.idle & bool(self._unknowns.regularisation)), self._bodies.recursions.u
         return self.memory.assign({u[idle]: 0}) if idle.size and not self._equations.multipliers else []
 
-    def _initialiser(self) -> Program:
+    def _initialiser(self, entry: Program) -> Program:
+        """`entry` sets the configuration, and the tree's velocities are then in its u."""
         r = self._bodies.recursions
         return [
-            [self._read(), self._stop_idlers(), self._equations.legendre_transform(r.u)],
+            [entry, self._stop_idlers(), self._equations.legendre_transform(r.u)],
             self._predictor.start(ca.DM(self._nodes[1:]) * self.h.x * r.u.x),
         ]
 
