@@ -7,6 +7,7 @@ takes the next offset of each argument from the table.
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -32,8 +33,13 @@ def vector(width: int, element: str = "double") -> str:
     return element if width == 1 else f"<{width} x {element}>"
 
 
+def literal(text: str) -> str:
+    """A constant, from its exact text."""
+    return "0x" + struct.pack(">d", float.fromhex(text)).hex()
+
+
 @cache
-def _templates(width: int) -> dict[str, str]:
+def templates(width: int) -> dict[str, str]:
     """Each operation's text, with {0} for its result and then its operands."""
     number, truth = vector(width), vector(width, "i1")
     suffix = f"v{width}f64" if width > 1 else "f64"
@@ -101,6 +107,12 @@ class Writer:
             value = self.write(f"fadd {kind} {self.write(f'load {kind}, ptr {address}, align 8')}, {value}")
         self._lines.append(f"store {kind} {value}, ptr {address}, align 8")
 
+    def gather(self, numbers: Sequence[str]) -> str:
+        result = "poison"
+        for lane, number in enumerate(numbers):
+            result = self.write(f"insertelement {self.number} {result}, double {number}, i32 {lane}")
+        return result
+
     def load(self, argument: int, entry: int) -> str:
         return self.write(f"load {self.number}, ptr {self.address(argument, entry, self.number)}, align 8")
 
@@ -108,17 +120,16 @@ class Writer:
         self.put(self.number, self.address(argument, entry, self.number), value, adds=adds)
 
     def body(self) -> None:
-        templates, lines = _templates(self.width), self._lines
+        texts, lines = templates(self.width), self._lines
         values: list[str] = []
         for name, operands, detail in self.kernel.operations:
             value = f"%x{len(lines)}"
             if detail is None:
-                lines.append(templates[name].format(value, *[values[k] for k in operands]))
+                lines.append(texts[name].format(value, *[values[k] for k in operands]))
             elif name == "load":
                 value = self.load(*detail)
             elif name == "constant":
-                value = "0x" + struct.pack(">d", float.fromhex(detail)).hex()
-                value = f"splat (double {value})" if self.width > 1 else value
+                value = f"splat (double {literal(detail)})" if self.width > 1 else literal(detail)
             else:
                 self.store(detail[0], detail[1], values[operands[0]], adds=name == "add")
             values.append(value)

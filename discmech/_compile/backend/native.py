@@ -17,6 +17,7 @@ from ..lock import compiling, work
 from ..reuse import processor, stored
 from . import emit
 from .simd import SimdKernel, SimdWriter
+from .vectors import VectorCode, VectorWriter
 
 #: How many libraries stay compiled after the last model that uses them has gone.
 _KEPT = 64
@@ -46,7 +47,7 @@ class Library:
         machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=int(optimise), jit=True)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         weakref.finalize(self, engine.close).atexit = False
-        writers = {k.name: SimdWriter(k) if isinstance(k, SimdKernel) else emit.Writer(k, width) for k in kernels}
+        writers = {kernel.name: _writer(kernel, width) for kernel in kernels}
         done, total = 0, sum(kernel.size for kernel in kernels)
         for writer in writers.values():
             report("making machine code", done / total)
@@ -55,6 +56,12 @@ class Library:
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         self.addresses: dict[str, int] = {name: engine.get_function_address(x.name) for name, x in writers.items()}
+
+
+def _writer(kernel: Code, width: int) -> emit.Writer:
+    if isinstance(kernel, VectorCode):
+        return VectorWriter(kernel)
+    return SimdWriter(kernel) if isinstance(kernel, SimdKernel) else emit.Writer(kernel, width)
 
 
 def _object_file(writer: emit.Writer, machine: Any, optimise: bool) -> bytes:

@@ -94,13 +94,13 @@ class SimdWriter(Writer):
             return self._loaded[argument, entry]
         if argument in self.kernel.common:
             value = self.write(f"load double, ptr {self._address(0, argument, entry)}")
-            return self._gather([value] * self.width)
+            return self.gather([value] * self.width)
         operations = self.kernel.operations
         run = _runs(slot[1] for name, _, slot in operations if name == "load" and slot[0] == argument)[entry]
         addresses = [self._address(lane, argument, run.start) for lane in range(self.width)]
         rows = [self.write(f"load {vector(len(run))}, ptr {address}, align 8") for address in addresses]
         if len(run) == 1:
-            return self._gather(rows)
+            return self.gather(rows)
         even, odd = self._join(rows[::2]), self._join(rows[1::2])
         for k in (0, 1):
             self._loaded[argument, run[k]] = self._interleave(even, odd, k)
@@ -122,12 +122,6 @@ class SimdWriter(Writer):
             return pairs[0]
         half = len(pairs) // 2
         return self._shuffle(2 * half, self._join(pairs[:half]), self._join(pairs[half:]), range(4 * half))
-
-    def _gather(self, numbers: Sequence[str]) -> str:
-        result = "poison"
-        for lane, number in enumerate(numbers):
-            result = self.write(f"insertelement {self.number} {result}, double {number}, i32 {lane}")
-        return result
 
     def _rows(self, columns: Sequence[str]) -> list[str]:
         """Each lane's share of one or two vectors."""

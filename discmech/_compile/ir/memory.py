@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import casadi as ca
@@ -20,6 +21,13 @@ from .kernel import Kernel, Slot, Store
 
 #: Says what the instance with a given index is, for error messages.
 Namer = Callable[[int], str]
+#: The slots in a cache line. A vector is slow to load or store if it straddles two.
+_LINE = 8
+
+
+def aligned_zeros(size: int) -> Array:
+    room = np.zeros(size + _LINE)
+    return room[-room.ctypes.data // room.itemsize % _LINE :][:size]
 
 
 class View:
@@ -130,6 +138,10 @@ class Memory:
             raise ModelError("The model needs more than 16 GiB of working memory, which is the limit.")
         return start
 
+    def align(self) -> None:
+        """Begin the next field where a cache line of the workspace does."""
+        self.reserve(-self.size % _LINE)
+
     def field(self, rows: int = 1, width: int = 1) -> View:
         """A new array, which starts at zero."""
         start = self.reserve(rows * width)
@@ -144,6 +156,16 @@ class Memory:
         self._constants.append((field, values))
         return field
 
+    def interleave(self, start: int, count: int) -> int:
+        """Reserve room for each slot from `start` on, `count` times in a row and with its constant. Gives the first."""
+        size = count * (self.size - start)
+        self.align()
+        base = self.reserve(size)
+        for field, values in list(takewhile(lambda constant: constant[0].start >= start, reversed(self._constants))):
+            first = base + count * (field.start - start)
+            self._constants.append((View(self, first, count * field.size, np.array([[first]])), values.repeat(count)))
+        return base
+
     def holding(self, values: Array) -> list[View]:
         """The constants that were made from that very array, or from a part of it."""
         return [field for field, first in self._constants if np.may_share_memory(first, values)]
@@ -155,7 +177,7 @@ class Memory:
             slots = np.concatenate([slots, *(field.start + np.arange(field.size) for field, _ in added)])
             numbers = np.concatenate([numbers, *(values.ravel() for _, values in added)])
             self._packed = count + len(added), slots, numbers
-        w = np.zeros((self.size, *members))
+        w = np.zeros((self.size, *members)) if members else aligned_zeros(self.size)
         w[slots] = numbers[:, None] if members else numbers
         return w
 

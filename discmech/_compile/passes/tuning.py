@@ -18,6 +18,7 @@ from ..ir.program import Batch, Clear, Copy, Fallback, If, Instruction, Program,
 from ..lock import compiling
 from ..reuse import is_stored, stored
 from .merge import Part, merged
+from .vectorise import vectorised
 
 #: Counts of operations: in a program that is merged throughout, in a call that is merged in a longer program, and
 #: in one merged kernel.
@@ -168,6 +169,7 @@ class TieredExecutable(Executable):
     """
 
     def __init__(self, program: Program, *, unoptimised: bool = False) -> None:
+        program = vectorised(program)
         kernels = kernels_of(_usual(program))
         size = sum(kernel.size for kernel in kernels)
         unoptimised |= size > _LONG_PROGRAM
