@@ -13,6 +13,7 @@ from .._compile.backend import loops
 from .._compile.backend.executable import Executable
 from .._compile.ir.failures import Failure
 from .._compile.ir.memory import Packing
+from .._compile.passes.lanes import suits_lanes
 from .._compile.passes.tuning import TieredExecutable
 from .._dynamics.bound_model import BoundModel
 from .._methods.roles import Restart
@@ -26,6 +27,8 @@ from .rows import NO_TIMES, Rows, before, within_room
 
 #: The most numbers that one call of `advance` returns.
 _TABLE_SIZE = 2**18
+#: So many operations take a few milliseconds.
+_QUICK = 10**7
 
 #: What stopped a march if anything did, and whether that came after its last step, which must then be undone.
 Marched = tuple[BaseException | None, bool]
@@ -43,6 +46,8 @@ class Motion:
         self.scheme, self.outputs, self.system = scheme, outputs, system
         self.prepare, self.step, self._control, self._packing = scheme.cache.memo(Motion, lambda: _link(scheme))
         self._marching = self.step
+        # Events, samples and routines take time that no count of operations shows.
+        self._counted = type(self) is Motion and scheme.cache.memo(suits_lanes, lambda: suits_lanes(scheme.step))
         #: The topics of the monitors that do not apply.
         self.exempt: frozenset[str] = frozenset()
         self.w = scheme.layout.workspace(system.shared)
@@ -165,6 +170,13 @@ class Motion:
     @property
     def compiled(self) -> bool:
         return self._python_step is None
+
+    @property
+    def first_chunk(self) -> int:
+        """How many steps are sure to be quick, before any has been timed."""
+        return (
+            max(1, _QUICK // (1 + self.step.executed)) if self._counted and self.compiled and not self._control else 1
+        )
 
     def tune(self) -> None:
         """Make the steps now as fast as those of a long run become."""

@@ -91,7 +91,11 @@ class Recorder:
     def _advance(self, report: Callable[[int], None]) -> None:
         """Take the whole steps in chunks. An interrupted chunk is undone, so state and store always agree."""
         motion, store, span = self._motion, self._store, self.span
-        chunk, longest, until = 1, NEVER, span.end if span.variable else None
+        chunk, longest, until = (
+            min(motion.first_chunk, self._settings.save_every),
+            NEVER,
+            span.end if span.variable else None,
+        )
         while motion.k < span.last:
             earlier, filled, started = motion.snapshot(), store.filled, time.perf_counter()
             try:
