@@ -11,7 +11,7 @@ import casadi as ca
 import numpy as np
 
 from .._checks import Array, Indices
-from .._compile.ir.memory import Call, View
+from .._compile.ir.memory import View
 from .._compile.ir.program import Clear, Copy, If, Program, Root
 from .._compile.tracing.symbol import SX, Operand
 from .._compile.tracing.unfused import unfused
@@ -21,12 +21,12 @@ from .._dynamics.metric import Metric
 from .._model.bound import BoundTerm
 from .._model.model import Model
 from .._solve.descent import second_attempt
-from .._solve.elements import Element, Multipliers
+from .._solve.elements import Element, Multipliers, Unknowns
 from .._solve.newton import Newton, squared_norms
 from .action import add_action
 from .auxiliary import Collocation, GaussCollocation
 from .independent_rows import IndependentRows
-from .predictor import Predictor
+from .predictor import Predictor, StagedPredictor
 from .roles import EVEN, ODD, Role
 from .scheme import Scheme
 from .symbols import Step
@@ -65,12 +65,16 @@ class Implicit(Scheme, ABC):
         self._vectors = self.stages + self.further_vectors
         self.q, self.p = self.carry_sum("q", EVEN), self.carry_sum("p", ODD)
         self.unknowns = self.layout.coordinates(self._vectors)
-        self._predictor = Predictor(self, self.unknowns, self.onward)
+        self._predictor = (
+            StagedPredictor(self, self.unknowns, self.onward, self._vectors)
+            if self.stages > 1
+            else Predictor(self, self.unknowns, self.onward)
+        )
         #: The last solution, and then differences of those before it.
         self.history = self._predictor.history
         # Along a motion that has neither mass nor constraint, an unknown stays as guessed. Extrapolating there would
         # sum the rounding errors three times over.
-        self._undetermined = self.carry("undetermined", self.memory.field(), EVEN)
+        self.undetermined = self.carry("undetermined", self.memory.field(), EVEN)
         self.metric = Metric(self.layout, self.q, lambda on: self.last_increment(on) / self.h.x, self.t.x)
         self.prepare.append(self.metric.prepare)
         self.after_step = lambda term, f: term.at(
@@ -83,7 +87,7 @@ class Implicit(Scheme, ABC):
         self.states: Collocation | None = None
         self._elements: list[Element] = []
         self._multipliers: list[Multipliers] = []
-        self._impulses: list[Call] = []
+        self._impulses: list[Program] = []
         self._works: list[Program] = []
         self._dp, self._total = self.layout.coordinates(), self.memory.field()
 
@@ -210,11 +214,12 @@ class Implicit(Scheme, ABC):
         regularise: bool = True,
         first: Program = (),
         guess: Program = (),
+        solver: Callable[[Unknowns, View], Newton] | None = None,
     ) -> None:
         """Build the programs. `also` gives more assignments to make with the new increment.
 
         `first` is executed before Newton's method, once the discrete states are up to date. `guess` then improves
-        the unknowns that it starts from.
+        the unknowns that it starts from. A `solver` has the equations itself, and takes the unknowns and the reference.
         """
         memory, x, h = self.memory, self.unknowns, self.h
         unknowns = self.metric.unknowns(x) if regularise else replace(self.metric.unknowns(x), regularisation=None)
@@ -222,7 +227,8 @@ class Implicit(Scheme, ABC):
         reference, predictor = memory.field(1, 2), self._predictor
         states = self.states
         others = [*self._multipliers, states.unknowns] if states else self._multipliers
-        self.newton = Newton(memory, unknowns, others, self._elements + (states.elements if states else []), reference)
+        elements = self._elements + (states.elements if states else [])
+        self.newton = solver(unknowns, reference) if solver else Newton(memory, unknowns, others, elements, reference)
         weight = self.metric.weight.x
         # Where the Jacobian depends on the multipliers, the last step's make it nearly right at once.
         # Redundant ones still start from zero, so that they cannot wander.
@@ -240,7 +246,7 @@ class Implicit(Scheme, ABC):
             self.metric.update,
             [states.begin, states.recover(self.observer(self.last_increment() / h.x))] if states else [],
             Clear(reference),
-            memory.assign({x: predictor.guess()}, add={reference: squared_norms(weight, size)}),
+            predictor.predict(add={reference: squared_norms(weight, size)}),
             guess,
             [memory.assign({y: ca.if_else(warm, old.x, 0)}) for y, old in previous.items()],
             self.safeguarded(self.newton.solve_from_guess if previous else self.newton.solve),
@@ -256,20 +262,17 @@ class Implicit(Scheme, ABC):
         drain = [self.newton.residual, memory.assign(add={self._dp: unbalanced / h.x})]
 
         u = self.split(x.x)[-1]
-        history, sizes = predictor.record(lambda x: ca.dot(weight, self.split(x)[-1] ** 2))
         sums = self.accumulate(self.q, u) | self.accumulate(self.p, self._dp.x)
         commit: Program = [
-            memory.assign(sums | history | also(u), add=sizes),
+            predictor.commit(lambda x: ca.dot(weight, self.split(x)[-1] ** 2), sums | also(u)),
             [Copy(old, y) for y, old in previous.items()],
             states.commit if states else [],
         ]
-        tally = memory.assign(
-            predictor.judge(1 - self._undetermined.x), add={self.iterations: self.newton.iterations.x}
-        )
+        tally = memory.assign(predictor.judge(1 - self.undetermined.x), add={self.iterations: self.newton.iterations.x})
         finite = self.require_finite(self._total, self._impulses, "the momentum")
         self.step = [
             [self.layout.update(self.q), first, self.solve],
-            [Clear(self._dp), self._impulses, If(self._undetermined, drain), finite],
+            [Clear(self._dp), self._impulses, If(self.undetermined, drain), finite],
             [self._works, commit, tally],
         ]
         self.initialise = self._initialiser()
@@ -290,7 +293,7 @@ class Implicit(Scheme, ABC):
         reach = [*self.nodes[1:], *[0.0] * self.further_vectors]
         return [
             [Copy(self.q, dynamics.q), Copy(dynamics.t, self.t), Clear(self.p), add_vector(self.p, momenta)],
-            If(self._undetermined, least_velocity),
+            If(self.undetermined, least_velocity),
             self._predictor.start(ca.vertcat(*(node * self.h.x * dynamics.v.x for node in reach))),
         ]
 
@@ -315,7 +318,7 @@ class Implicit(Scheme, ABC):
 
     def start(self, w: Array, system: BoundModel, q: Array, v: Array) -> None:
         t = self.t.of(w)[0]
-        self._undetermined.of(w)[:] = self.dynamics.is_singular(system.shared, q, v, t, constraints=False)
+        self.undetermined.of(w)[:] = self.dynamics.is_singular(system.shared, q, v, t, constraints=False)
         if self._independent:
             self._independent.redundant.of(w)[:] = self.dynamics.is_singular(system.shared, q, v, t, constraints=True)
         super().start(w, system, q, v)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 import casadi as ca
@@ -11,6 +11,7 @@ import numpy as np
 from .._checks import Array
 from .._compile.ir.memory import View
 from .._compile.ir.program import Clear, Program
+from .._compile.ir.replicas import Replicas
 from .._compile.tracing.symbol import SX, Operand, elements
 from .roles import Role
 from .scheme import Scheme
@@ -33,6 +34,13 @@ def continuation(nodes: Sequence[float]) -> Array:
     return np.array([basis(1 + node) - basis(1) for node in nodes[1:]])
 
 
+def _differences(x: SX, first_guess: SX, history: Sequence[View]) -> list[SX]:
+    new = [x, x - first_guess]
+    for field in history[1:-1]:
+        new.append(new[-1] - field.x)
+    return new
+
+
 class Predictor:
     """Extrapolates the solutions x of past steps, to as high an order as their differences go on falling.
 
@@ -51,18 +59,31 @@ class Predictor:
         self._sizes = memory.field(1, _DEPTH - 1)
 
     def guess(self) -> SX:
+        return self._extrapolated([field.x for field in self.history], self._onward(self.history[0].x))
+
+    def _extrapolated(self, history: Sequence[SX], first_guess: SX) -> SX:
         # From afar Newton's method can find a spurious root, such as a pendulum's far side. So after a
         # rough step it starts near the old position, though not at rest, where drag has no direction.
-        last, *differences = (field.x for field in self.history)
+        last, *differences = history
         terms = [(self.smooth.x >= k) * difference for k, difference in enumerate(differences, 1)]
-        return ca.if_else(self.smooth.x, sum(terms, self._onward(last)), last / 4)
+        return ca.if_else(self.smooth.x, sum(terms, first_guess), last / 4)
 
     def record(self, norm: Callable[[SX], SX]) -> tuple[dict[View, SX], dict[View, SX]]:
         """What to put and what to add, for each block, to take in the new x. `norm` is a block's squared norm."""
-        new = [self._x.x, self._x.x - self._onward(self.history[0].x)]
-        for field in self.history[1:-1]:
-            new.append(new[-1] - field.x)
-        return dict(zip(self.history, new, strict=True)), {self._sizes: ca.vertcat(*map(norm, [new[0], *new[2:]]))}
+        new = _differences(self._x.x, self._onward(self.history[0].x), self.history)
+        return dict(zip(self.history, new, strict=True)), self._measured(new, norm)
+
+    def _measured(self, history: Sequence[SX], norm: Callable[[SX], SX]) -> dict[View, SX]:
+        return {self._sizes: ca.vertcat(*map(norm, [history[0], *history[2:]]))}
+
+    def predict(self, add: Mapping[View, SX]) -> Program:
+        """Set x to the `guess`, and make those other sums over the blocks."""
+        return self._x.memory.assign({self._x: self.guess()}, add=add)
+
+    def commit(self, norm: Callable[[SX], SX], put: Mapping[View, SX]) -> Program:
+        """Make those other assignments to each block, and `record` x."""
+        history, sizes = self.record(norm)
+        return self._x.memory.assign({**put, **history}, add=sizes)
 
     def judge(self, allowed: SX) -> dict[View, Operand]:
         """What to put once every block is recorded. Unless extrapolating is `allowed`, the step counts as rough."""
@@ -78,3 +99,27 @@ class Predictor:
         """Begin as if the last step's solution had been x."""
         assign = self._x.memory.assign
         return [[Clear(field) for field in self.history[1:]], assign({self.history[0]: x}), assign({self.smooth: 2})]
+
+
+class StagedPredictor(Predictor):
+    """Finds the first guess once in a step. The rest is the same for every number, so it goes into vector lanes."""
+
+    def __init__(self, scheme: Scheme, x: View, onward: Callable[[SX], SX], stages: int) -> None:
+        super().__init__(scheme, x, onward)
+        self._first_guess, self._replicas = scheme.memory.like(x), Replicas(scheme.memory, stages)
+        self._parts = [self._replicas.within(field) for field in (x, self._first_guess, *self.history)]
+
+    def predict(self, add: Mapping[View, SX]) -> Program:
+        assign, (x, first_guess, *history) = self._x.memory.assign, self._parts
+        return [
+            assign({self._first_guess: self._onward(self.history[0].x)}, add=add),
+            self._replicas(assign({x: self._extrapolated([field.x for field in history], first_guess.x)})),
+        ]
+
+    def commit(self, norm: Callable[[SX], SX], put: Mapping[View, SX]) -> Program:
+        assign, (x, first_guess, *history) = self._x.memory.assign, self._parts
+        return [
+            assign(put),
+            self._replicas(assign(dict(zip(history, _differences(x.x, first_guess.x, history), strict=True)))),
+            assign(add=self._measured([field.x for field in self.history], norm)),
+        ]

@@ -30,9 +30,9 @@ from .ordering import minimum_degree
 
 DUAL_REGULARISATION = 1e-13
 #: Enough to outweigh a diagonal entry that is as negative as the weight is positive.
-_AUGMENTATION = 4.0
+AUGMENTATION = 4.0
 #: A wider row of unknowns is cut into nodes of this size, which bounds the size of the kernels.
-_TILE = 12
+TILE = 12
 #: A node with more multipliers than this does not hold them back, or they would all become coupled.
 _HUB = 8
 
@@ -95,9 +95,9 @@ class Jacobian:
         self._nodes: dict[int, Indices] = {}
         vectors: list[int] = []
         for field in fields:
-            cuts = np.arange(0, field.width, _TILE)
+            cuts = np.arange(0, field.width, TILE)
             self._nodes[field.start] = len(vectors) + np.arange(len(field) * len(cuts)).reshape(len(field), -1)
-            self.sizes += np.minimum(_TILE, field.width - cuts).tolist() * len(field)
+            self.sizes += np.minimum(TILE, field.width - cuts).tolist() * len(field)
             vectors += (self.residuals[field.start].offsets + cuts).ravel().tolist()
 
         #: Whether the matrix depends on the multipliers' values.
@@ -130,10 +130,8 @@ class Jacobian:
         before, after = [], []
         for field in (group.x for group in multipliers if group.augmented):
             residual, kept = self.residuals[field.start], memory.like(field)
-            before += memory.assign({kept: _AUGMENTATION * residual.x / self.scales[field.start].x})
-            after += memory.assign(
-                add={residual: kept.x + _AUGMENTATION * self.dual_regularisation(field) * residual.x}
-            )
+            before += memory.assign({kept: AUGMENTATION * residual.x / self.scales[field.start].x})
+            after += memory.assign(add={residual: kept.x + AUGMENTATION * self.dual_regularisation(field) * residual.x})
         self.substitute: Program = [before, plan.substitute, after]
 
     def factor_damped(self, damping: SX) -> Program:
@@ -170,7 +168,7 @@ class Jacobian:
             scale = ca.fmax(scale, along(group.least_scales, dual))
         scale = ca.if_else(scale > 0, scale, 1)
         if group.augmented:
-            A = A + B @ (ca.diag(_AUGMENTATION / scale) @ G)
+            A = A + B @ (ca.diag(AUGMENTATION / scale) @ G)
         shift = -self.dual_regularisation(dual) * scale
         return ca.blockcat(A, B, G, ca.diag(shift)), {self.scales[dual.start][dual.rows]: scale}
 
@@ -179,7 +177,7 @@ class Jacobian:
         place: list[tuple[int, int]] = []  # for each unknown of an instance: its node, and its index there
         for view in views:
             for rows in view.rows.T:
-                place += [(len(nodes) + i // _TILE, i % _TILE) for i in range(view.width)]
+                place += [(len(nodes) + i // TILE, i % TILE) for i in range(view.width)]
                 nodes += list(self._nodes[view.start][rows].T)
         matrix = ca.sparsify(matrix)
         grouped: dict[tuple[int, int], dict[int, SX]] = defaultdict(dict)

@@ -37,7 +37,7 @@ def rarely(calls: list[Call]) -> list[Call]:
     return calls
 
 
-class _StoppingTest:
+class StoppingTest:
     """Measures the correction Δx, which `substitute` leaves in the residuals, against its tolerance.
 
     `measure` sums over the blocks. The expressions then hold until the assignments `reset` are made.
@@ -134,7 +134,7 @@ class Newton:
         constant, varying = self._residual()
         self.residual: Program = [constant, varying]
 
-        self._test = test = _StoppingTest(unknowns, self._multipliers, jacobian, reference, self._previous)
+        self._test = test = StoppingTest(unknowns, self._multipliers, jacobian, reference, self._previous)
         safeguards = _Safeguards(share=test.finite, idle=test.finite) if linear else self._safeguards(test)
         self._at_round_off = self._accept_round_off(leniency, linear=linear)
         iteration: Program = [
@@ -172,7 +172,7 @@ class Newton:
         initial = {self._going: 1, self._factor: 1, self.iterations: 0, test.last: np.inf}
         return [self._memory.assign(initial), While(self._going, iteration)]
 
-    def _correct(self, test: _StoppingTest, safeguards: _Safeguards, accept_round_off: Program) -> Program:
+    def _correct(self, test: StoppingTest, safeguards: _Safeguards, accept_round_off: Program) -> Program:
         """Judge the correction, in one kernel, and take as much of it as is safe."""
         share, stalled, usual, unusual = (self._memory.field() for _ in range(4))
         count, stalls = self.iterations.x + 1, test.finite * test.slower_than(_STALL)
@@ -202,7 +202,7 @@ class Newton:
             calls += assign({y: y.x - share * corrections[y.start].x})
         return calls
 
-    def _safeguards(self, test: _StoppingTest) -> _Safeguards:
+    def _safeguards(self, test: StoppingTest) -> _Safeguards:
         """Those of a nonlinear system, whose guess may be far from the solution."""
         memory, x, count = self._memory, self.unknowns.x, self.iterations.x + 1
         radius, retreating, dropping = (memory.field() for _ in range(3))

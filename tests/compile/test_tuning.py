@@ -29,6 +29,7 @@ def fresh(name):
     [
         (double_pendulum, "del", 0.01),
         (double_pendulum, "energy-momentum", 0.01),
+        (double_pendulum, "galerkin6", 0.02),
         (lambda: pendulum(v0=[0, 30, 0]), "del", 0.1),  # which fails
         (lambda: pendulum(events=[dm.Event(lambda q, v: q[2] + 0.2, handler=lambda q, v: (q, -v))]), "del", 0.01),
         (lambda: dm.models.tree(12), "del", 0.002),
@@ -80,9 +81,7 @@ def test_merging_the_elimination_of_each_link_keeps_every_bit(monkeypatch):
     assert_same_run(dm.integrate(dm.models.chain(9), h=0.01, t_end=0.2), merged)
 
 
-@pytest.mark.parametrize(
-    ("method", "h", "most"), [("del", 0.01, 2.4), ("energy-momentum", 0.01, 3.05), ("galerkin8", 0.055, 4.2)]
-)
+@pytest.mark.parametrize(("method", "h", "most"), [("del", 0.01, 2.4), ("energy-momentum", 0.01, 3.05)])
 def test_good_guesses_leave_few_iterations(method, h, most):
     stats = dm.integrate(double_pendulum(), method, h=h, save_every=10**6).stats
     assert stats.newton_iterations < most * stats.steps

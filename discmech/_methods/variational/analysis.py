@@ -20,7 +20,7 @@ from . import forces, parts
 from .consistency import Consistency, some_members
 from .correction import Correction
 from .general import General
-from .quadrature import Quadrature
+from .quadrature import Coefficients, Quadrature
 from .rules import Inconsistent, Rule
 from .traced import Formula, Shape, Traced
 
@@ -89,6 +89,14 @@ class Analysis:
             self._check(own, partial(forces.require_consistent, own, layout))
             self.force_rule = discrete = self._discrete_forces(own)
             self.forces = discrete.terms
+
+    def stagewise(self) -> Coefficients | None:
+        """Those of a staged rule with a call of L for each stage, if nothing else enters the step's equations."""
+        model, rule = self._layout.model, self.rule
+        if model.rates or model.velocity_constraints or self.force_rule is not rule or not isinstance(rule, Quadrature):
+            return None
+        found = rule.constant_coefficients()
+        return found if found and 1 < len(found.weights) == found.A.shape[1] - 1 else None
 
     def _check(self, rule: Traced, check: Callable[[Array], None]) -> None:
         if rule.varies:

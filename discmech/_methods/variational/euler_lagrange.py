@@ -44,6 +44,7 @@ from .analysis import Analysis, Rules
 from .forces import LinearForces
 from .quadrature import Quadrature
 from .rules import Derivatives
+from .stagewise import Stagewise
 from .traced import Formula, Shape
 from .verlet import Leapfrog, is_explicit
 
@@ -66,7 +67,7 @@ class Variational(Method):
     """The method of the discrete Lagrangian `rule(L, q0, q1, h)`, which approximates the action of a step.
 
     `nodes` adds stages at those fractions of the step, and the rule then takes `(L, q0, *stages, q1, h)`.
-    Stages satisfy the constraints. Further arguments are filled by name: `t`, the time at q0, or a parameter.
+    Stagewise satisfy the constraints. Further arguments are filled by name: `t`, the time at q0, or a parameter.
 
     `L(q, v)` supplies the time and the parameters by itself. `L["slow"]` is a named part of it, and `L["a", "b"]` the
     sum of two. `L.dq(q, v)` and `L.dv(q, v)` are its gradients, or a part's.
@@ -180,12 +181,24 @@ class VariationalScheme(Implicit):
     def __init__(self, model: Model, rules: Rules) -> None:
         self._rules, self.nodes, self.settings = rules, rules.lagrangian.nodes, rules.samples()
         super().__init__(rules.with_parts_apart(model))
-        analysis, rule = self._analysis, self._analysis.rule
-        self.inertia = rule.inertia
+        self.inertia = self._analysis.rule.inertia
         #: Adds -D₀ to p, which gives the momentum that leads to a known q₁.
         self._legendre: list[Program] = []
+        self._guess: Program = ()
+        if coefficients := self._analysis.stagewise():
+            self._add_stages(Stagewise(self, coefficients))
+        else:
+            self._add_terms()
 
-        if model.rates:
+    def _add_stages(self, stages: Stagewise) -> None:
+        self._multipliers += stages.multipliers
+        self._impulses.append(stages.impulses(self._dp, self._total))
+        self._works.append(stages.accounts())
+        self.finish(solver=stages.solver)
+
+    def _add_terms(self) -> None:
+        analysis, rule = self._analysis, self._analysis.rule
+        if self.layout.model.rates:
             self._add_rates()
         self.add_initial_momentum()
         for L in analysis.lagrangian:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
 
-from ..._checks import Array
+from ..._checks import EPSILON, Array
 from ..._compile.tracing.graph import evaluate
 from ..._compile.tracing.symbol import SX, Operand
 from ..._errors import ModelError
@@ -100,6 +101,7 @@ class Points:
         known = bool(len(positions))
         self._whole = known & (abs(positions.sum(axis=2) - 1) < 1e-13).all(axis=0)
         self._level = known & (abs(velocities.sum(axis=2)) <= 1e-13 * abs(velocities).sum(axis=2)).all(axis=0)
+        self.affine = bool(np.all(self._whole & self._level))
 
     @classmethod
     def match(cls, rule: Traced, layout: Layout) -> Points | None:
@@ -135,6 +137,14 @@ def trial_function(term: BoundTerm, *, of_q: bool = False, of_v: bool = False) -
     return lambda q, v: np.exp(0.4 * q * of_q + 0.7 * v * of_v) + np.sin(q * v * of_q * of_v)
 
 
+class Coefficients(NamedTuple):
+    """The numbers of L_d = h Σ weightsⱼ L(Σ Aⱼₖ qₖ, Σ Bⱼₖ qₖ / h)."""
+
+    weights: Array
+    A: Array
+    B: Array
+
+
 class Quadrature(Rule):
     """The forces act where the kinetic energy is called."""
 
@@ -164,6 +174,19 @@ class Quadrature(Rule):
         trials = (self._of(self._kinetic, SMALL, setting) for setting in self._rule.trial_settings())
         hessians = [B.T * w @ B for w, _, B in trials]
         return inertia_of(next((x for x in hessians if np.isfinite(x).all()), hessians[0]))
+
+    @np.errstate(all="ignore")
+    def constant_coefficients(self) -> Coefficients | None:
+        """If the rule has that form, with rows of A that add up to one and rows of B to zero."""
+        rule = self._rule
+        if rule.varies or rule.parts or rule.gradients or not self._points.affine:
+            return None
+        trials = []
+        for h in (1.0, *_PROBES, 2.0**-100, -(2.0**100)):
+            weights, A, B = self._of(list(range(len(rule.calls))), h, rule.trial_settings()[0])
+            trials.append(Coefficients(weights / h, A, B * h))
+        numbers = np.array([np.concatenate(trial, axis=None) for trial in trials])
+        return trials[0] if np.allclose(numbers, numbers[0], rtol=4 * EPSILON, atol=0) else None
 
     @np.errstate(all="ignore")
     def _sums(self, calls: list[int], f: Callable[[Array, Array], Array], setting: Array) -> tuple[list[float], float]:
