@@ -34,13 +34,14 @@ def race(runners, rounds, clock=time.thread_time):
     return best
 
 
-def runner(problem, method, h, steps, *, tuned=True):
+def runner(problem, method, h, steps, *, tuned=True, states=True):
     """A whole call of `integrate` that saves only its ends. It is `tuned` as it would be after a second or so."""
     method, t_end = dm.methods.get(method), problem.t0 + steps * h
-    motion, _ = begin(problem, method, h, t_end, None, states=True)
+    motion, _ = begin(problem, method, h, t_end, None, states=states)
     if tuned:
         motion.tune()
-    return lambda: dm.integrate(problem, method, h=h, t_end=t_end, save_every=steps, progress=False)
+    options = {"save_every": steps, "save_states": states, "progress": False}
+    return lambda: dm.integrate(problem, method, h=h, t_end=t_end, **options)
 
 
 def step_seconds(problem, method, h, steps, repeats=5):
