@@ -44,6 +44,11 @@ def beads():
     return dm.Problem(system, q0=[[0, 0], [1, 0.3], [2, -0.2], [3, 0]], v0=[[0, 1], [0, 0], [1, 0], [0, -1]], t_end=1)
 
 
+def kinked(q, v):
+    """Its mass is constant, and yet its momentum is not linear in the velocity."""
+    return v @ v / 2 + abs(v[0]) + np.cos(q[0])
+
+
 def spring_pendulum(k):
     system = dm.System(2, lambda q, v: v @ v / 2 - 9.81 * q[1] - k / 2 * (np.linalg.norm(q) - 1) ** 2)
     return dm.Problem(system, q0=[1, 0], t_end=1)
@@ -56,6 +61,7 @@ def spring_pendulum(k):
         (lambda: driven()[0], 3, 0.1),
         (lambda: spring_pendulum(1e5), 4, 0.02),
         (lambda: dm.models.chain(2), 2, 0.05),
+        (lambda: dm.Problem(dm.System(1, kinked), q0=[0], v0=[3], t_end=1), 3, 0.1),
     ],
 )
 def test_the_steps_are_the_same_and_the_jacobian_is_exact(problem, degree, h, monkeypatch):

@@ -18,8 +18,8 @@ from ..._checks import Array
 from ..._compile.ir.memory import View
 from ..._compile.ir.program import Clear, Program
 from ..._compile.ir.replicas import Replicas
-from ..._compile.tracing.graph import read_by, rounded
-from ..._compile.tracing.symbol import SX
+from ..._compile.tracing.graph import Graph, free_symbols, read_by, rounded
+from ..._compile.tracing.symbol import SX, Operand
 from ..._model.bound import BoundTerm
 from ..._model.model import momentum, pull_back
 from ..._solve.elements import Element, Multipliers, Unknowns
@@ -32,6 +32,7 @@ from .quadrature import Coefficients
 
 #: The highest degree of the polynomial that continues a step's constraint forces into the next.
 _DEGREE = 7
+_ARITHMETIC = {ca.OP_INPUT, ca.OP_ADD, ca.OP_SUB, ca.OP_NEG, ca.OP_TWICE, ca.OP_MUL, ca.OP_DIV}
 
 
 def _on_grid(matrix: Array, largest: Array | float) -> Array:
@@ -57,6 +58,19 @@ def _stiffness(weights: Array, B: Array) -> Array:
     H = _on_grid((H + H.T) / 2, np.abs(H).max())[:, 1:]
     H[0] = [math.fsum(-column[1:]) for column in H.T]
     return H
+
+
+def _has_constant_mass(L: BoundTerm, dv: SX) -> bool:
+    """Whether ∂L/∂v = M v. A derivative alone cannot tell, since it would miss the jump of sign(v)."""
+    if not L.mass.nnz() or ca.depends_on(L.mass, L.v) or ca.depends_on(dv, ca.vertcat(L.q, L.t)):
+        return False
+    inputs = free_symbols(dv)
+    velocities, varies = set(read_by(L.v, inputs)), []
+    for op, operands, value in Graph(inputs, ca.densify(dv)).nodes:
+        varies.append(value in velocities if op == ca.OP_INPUT else any(varies[k] for k in operands))
+        if varies[-1] and op not in _ARITHMETIC:
+            return False
+    return bool(L.at(dv, L.q, None, L.t).is_zero())
 
 
 class Stagewise:
@@ -101,10 +115,13 @@ class Stagewise:
         self._equations = self._assemble()
         self._lagrangian = {L: self._at_point(L, L.value) for L in layout.lagrangian}
 
-    def _combination(self, matrix: Array, field: View) -> SX:
-        """For the kth replica, the sum of each replica of the field times its entry in the kth row."""
+    def _combination(self, matrix: Array, field: View, scale: Operand = 1) -> SX:
+        """For the kth replica, the sum of each replica of the field times its entry in the kth row, and the scale.
+
+        The entries are rounded with the scale. So that is not for those whose sums must be exact.
+        """
         used = np.flatnonzero(matrix.any(axis=0)).tolist()
-        return self._replicas.columns(field)[:, used] @ self._replicas.constant(matrix[:, used])
+        return self._replicas.columns(field)[:, used] @ (scale * self._replicas.constant(matrix[:, used]))
 
     def _note(self, expression: SX, *views: View) -> None:
         for view in views:
@@ -134,8 +151,7 @@ class Stagewise:
         mass = L.at(L.mass, self._end[L.on].x, v.x, self._t_end)
         self._note(mass, v)
         self._diagonal.append(Element({u: mass @ u.x}, L.name))
-        varies = ca.depends_on(L.mass, L.v) or ca.depends_on(dv, ca.vertcat(L.q, L.t))
-        if varies or not L.mass.nnz() or not L.at(dv, L.q, None, L.t).is_zero():
+        if not _has_constant_mass(L, dv):
             return self._add_load(L, dq, dv)
         # Where ∂L/∂v = M v, the sum over the points can be taken once and for all.
         kick, each = self._kick[L.on], np.eye(self._replicas.count)
@@ -145,15 +161,12 @@ class Stagewise:
 
     def _add_load(self, term: BoundTerm, dq: SX, dv: SX, *, rough: bool = False, also: Sequence[Coupling] = ()) -> None:
         """Add a term with ∂L/∂q + F = dq and ∂L/∂v = dv, which may `also` have another share of the Jacobian."""
-        n, loads = term.q.numel(), self._weight * self._at_point(term, ca.vertcat(dq, dv))
+        n, q, v = term.q.numel(), self._q[term.on], self._v[term.on]
+        self._note(loads := self._weight * term.at(ca.vertcat(dq, dv), q.x, v.x, self._t_point), q, v)
         self._add_term(term, {self._force: loads[:n], self._momentum: loads[n:]})
         if term in self._scheme.work:
             self._powers[term] = self._weight * self._at_point(term, self._scheme.layout.powers[term])
-        q, v = self._q[term.on], self._v[term.on]
-        H = -self._h * slopes(
-            [self._weight * term.at(ca.vertcat(dq, dv), q.x, v.x, self._t_point)], [q, v], rough=rough
-        )
-        A, B = self._A, self._B
+        H, A, B = -self._h * slopes([loads], [q, v], rough=rough), self._A, self._B
         couplings = [
             (np.einsum("ki,ji,jl->klj", self._inverse, X[:, :-1], Y[:, 1:]), self._rate ** (i + j) * block)
             for i, (X, rows) in enumerate(zip((A, B), ca.vertsplit(H, n), strict=True))
@@ -169,7 +182,7 @@ class Stagewise:
         self._single.append(replace(group, x=y))
         self._impulses.append(impulse)
         # The solver's multipliers y are scaled as the balances are, so that K y = h λ.
-        self._terms.append(Assignment({impulse: self._combination(self._K, y) * self._rate}))
+        self._terms.append(Assignment({impulse: self._combination(self._K, y, self._rate)}))
 
         start, end, u = self._start[term.on], self._end[term.on], self._u[term.on]
         reaction = term.at(pull_back(g, term.q, impulse.x), start.x, None, self._t_start)  # Gₖᵀλₖ
@@ -190,7 +203,7 @@ class Stagewise:
         self._slopes.append(ConstraintSlopes(term.on, term.name, [by_increments], index, by_multipliers, G))
 
     def _place(self, *, balances: bool) -> Assignment:
-        """What the terms read. Unless it is for the `balances`, they need be right only in their impulses."""
+        """What the terms read. Only the `balances` need the constant masses' share."""
         q0, u = self._scheme.q.x, self._u
         values = {
             self._q: q0 + self._combination(self._A[:, 1:], u),
@@ -213,10 +226,10 @@ class Stagewise:
         first = self._replicas.constant(np.eye(s)[0])
         balance = (
             first * scheme.p.x
-            - self._only_used(self._reaction, self._reaction.x)
             + self._only_used(self._force, self._combination(A[:, :-1].T, self._force))
             + self._only_used(self._momentum, self._combination(B[:, :-1].T, self._momentum)) * self._rate
             + self._only_used(self._inertial, self._inertial.x)
+            - self._only_used(self._reaction, self._reaction.x)
         )
         return StagedEquations(
             self._replicas,
@@ -228,7 +241,7 @@ class Stagewise:
                 *self._sums(self._force, self._momentum, self._inertial, self._reaction),
                 Assignment({self._balance: balance}),
             ],
-            residuals=[Assignment({u: self._combination(self._inverse, self._balance) * -self._h}), *self._values],
+            residuals=[Assignment({u: self._combination(self._inverse, self._balance, -self._h)}), *self._values],
             slopes=self._slopes,
             diagonal=self._diagonal,
         )
@@ -241,7 +254,7 @@ class Stagewise:
         )
 
     def _guess(self) -> Program:
-        """Replace the last step's multipliers by those that continue its constraint forces."""
+        """Set each stage's multipliers from the last step's, so as to continue its constraint forces."""
         assign, c = self._scheme.memory.assign, np.array(self._scheme.nodes[:-1])
         # An impulse is a force times its node's weight, and the first node is also the last one of the step before.
         weights = self._w @ self._A
