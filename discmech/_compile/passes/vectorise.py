@@ -13,10 +13,17 @@ from ..ir.kernel import STORES, Tape
 from ..ir.memory import Call
 from ..ir.program import Batch, If, Program, Root, While
 from ..ir.replicas import Replicated
+from ..reuse import stored
 
 
 @lru_cache(maxsize=256)
 def _in_lanes(kernel: Replicated) -> VectorCode:
+    code = stored(("vectorised", kernel.name, kernel.count, kernel.own), lambda: _widened(kernel))
+    code.rare = kernel.rare
+    return code
+
+
+def _widened(kernel: Replicated) -> VectorCode:
     tape = Tape()
     values: list[int] = []
     for name, earlier, detail in kernel.operations:
@@ -30,9 +37,7 @@ def _in_lanes(kernel: Replicated) -> VectorCode:
         else:
             number = tape.access(name, detail) if name == "load" else tape.compute(name, detail=detail)
             values.append(tape.compute(PACK, *[number] * kernel.count))
-    code = VectorCode(tape.operations, kernel.arity, kernel.count)
-    code.rare = kernel.rare
-    return code
+    return VectorCode(tape.operations, kernel.arity, kernel.count)
 
 
 def _batch(batch: Batch) -> Batch:

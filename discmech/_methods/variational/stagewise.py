@@ -65,7 +65,8 @@ def _has_constant_mass(L: BoundTerm, dv: SX) -> bool:
     if not L.mass.nnz() or ca.depends_on(L.mass, L.v) or ca.depends_on(dv, ca.vertcat(L.q, L.t)):
         return False
     inputs = free_symbols(dv)
-    velocities, varies = set(read_by(L.v, inputs)), []
+    velocities = set(read_by(L.v, inputs))
+    varies: list[bool] = []
     for op, operands, value in Graph(inputs, ca.densify(dv)).nodes:
         varies.append(value in velocities if op == ca.OP_INPUT else any(varies[k] for k in operands))
         if varies[-1] and op not in _ARITHMETIC:

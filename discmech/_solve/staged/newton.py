@@ -24,8 +24,8 @@ _CONTRACTION = 1 / 16
 # Corrections, in units of their tolerance, after which its matrix is factored again, and below which it has come
 # near enough for Newton's method to go on from there.
 _FAR, _NEAR = 1e12, 1e6
-#: The error that a linear iteration leaves is alike from step to step, so it adds up where rounding errors do not
-#: (the energy then drifts). It goes on past the test until that error is estimated at this share of the tolerance.
+#: The error that the iteration leaves is alike from step to step, and would make the energy drift. So it goes on past
+#: the test, until that error is estimated at this share of the tolerance.
 _LEFT = 1e-4
 
 
@@ -86,38 +86,47 @@ class StagedNewton(Newton):
         """Iterates on the replicas, and changes the unknowns only if it has come near the solution."""
         equations, test, diagonal = self._equations, self._single_test, self._diagonal
         memory, replicas = self._memory, equations.replicas
-        # Like the test's own, these measure squares.
-        before_last, rate, left, near = (memory.field() for _ in range(4))
-        totals = {field: ca.sum2(replicas.columns(field)) for field in test.reset}
-        shrinks = test.error < _CONTRACTION**2 * before_last.x
-        # A correction that passes is partly rounding error, so the earlier ones may know better.
-        afresh = ca.logic_or(test.unsolved, self.iterations.x < 2)
-        new_rate = ca.fmin(ca.if_else(afresh, _CONTRACTION, rate.x), test.error / test.last.x)
-        new_left = new_rate * ca.if_else(afresh, test.error, ca.fmin(test.error, left.x))
+        totals, near = {field: ca.sum2(replicas.columns(field)) for field in test.reset}, memory.field()
+        begin, progress = self._progress()
         verdict = {
             self.failed: test.unsolved,
             self.iterations: self.iterations.x + 1,
-            self._going: test.finite * ca.if_else(test.unsolved, shrinks, new_left > _LEFT**2),
             self._factor: test.error > _FAR**2,
             near: test.finite * (test.error < _NEAR**2),
-            before_last: test.last.x,
-            test.last: test.error,
-            rate: new_rate,
-            left: new_left,
         }
         update = [memory.assign({x: x.x - diagonal.residuals[x.start].x}) for x in equations.fields]
         iteration: Program = [
             If(self._factor, [equations.program(equations.place), replicas(diagonal.factor)]),
             [equations.evaluation, self._single_residuals],
             replicas([diagonal.substitute, [Clear(field) for field in totals], test.measure, update]),
-            [memory.assign(totals), memory.assign(verdict)],
+            [memory.assign(totals), memory.assign(verdict | progress)],
         ]
         initial = {self._going: allowed, self._factor: 1, self.failed: 1, self.iterations: 0, near: 0}
         return [
-            memory.assign(initial | {before_last: np.inf, test.last: np.inf}),
+            memory.assign(initial | begin),
             While(self._going, iteration),
             If(near, equations.gather(self._wholes, equations.fields)),
         ]
+
+    def _progress(self) -> tuple[dict[View, float], dict[View, SX]]:
+        """What to put before the first iteration and after each, to say whether to go on. All sizes are squares."""
+        test, count = self._single_test, self.iterations.x
+        before_last, rate, left, passes = (self._memory.field() for _ in range(4))
+        # A correction that passes is partly rounding error, so the earlier ones know the rate better.
+        afresh = ca.logic_or(test.unsolved, count < 2)
+        new_rate = ca.fmin(ca.if_else(afresh, _CONTRACTION, rate.x), test.error / test.last.x)
+        new_left = new_rate * ca.if_else(afresh, test.error, ca.fmin(test.error, left.x))
+        shrinks = test.error < _CONTRACTION**2 * before_last.x
+        # After few iterations that rate may be rounding error too.
+        polishes = (new_left > _LEFT**2) * (4 * passes.x < count)
+        return {before_last: np.inf, test.last: np.inf, passes: 0}, {
+            self._going: test.finite * ca.if_else(test.unsolved, shrinks, polishes),
+            before_last: test.last.x,
+            test.last: test.error,
+            rate: new_rate,
+            left: new_left,
+            passes: passes.x + 1 - test.unsolved,
+        }
 
     def _furthest_from_solved(self, w: Array) -> str | None:
         equations, x, w = self._equations, self.unknowns.x, w.copy()
