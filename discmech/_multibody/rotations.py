@@ -74,7 +74,11 @@ def rotation_vector(R: Any) -> Any:
     # Near π the first column vanishes, so the largest takes over, scaled to match it there.
     q = np.where(K[0, 0] > 0.01, K[0], best * (np.where(best[0] < 0, -0.1, 0.1) / np.sqrt(np.maximum(largest, 0.1))))
     length = np.sqrt(q[1:] @ q[1:] + 1e-60)
-    return q[1:] * (2 * np.arctan2(length, q[0]) / length)
+    # At small angles the quotient's derivatives cancel to nothing but rounding error, so arcsin's series takes over.
+    square = q @ q
+    s2 = q[1:] @ q[1:] / square
+    series = (1 + s2 * (1 / 6 + s2 * (3 / 40 + s2 * 5 / 112))) / np.sqrt(square)
+    return q[1:] * (2 * np.where(s2 < 1e-4, series, np.arctan2(length, q[0]) / length))
 
 
 def from_rotation_vector(vector: Any) -> Any:
