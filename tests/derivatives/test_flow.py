@@ -127,6 +127,12 @@ def test_a_quadratic_drag_at_rest_has_no_slope():
     assert_close(dragged.vjp()[1](np.ones((4, 4)))["x0"], free.vjp()[1](np.ones((4, 4)))["x0"], 1e-14)
 
 
+def test_the_exponent_of_a_drag_from_rest():
+    drag = lambda q, v, n: -np.sign(v) * abs(v) ** n
+    system = dm.System(1, lambda q, v: v @ v / 2 - q @ q, forces=drag, parameters={"n": 2.0})
+    check_derivatives(dm.Problem(system, q0=[1], t_end=1), "rk4", h=0.1, tolerance=1e-6)
+
+
 @pytest.mark.parametrize("method", ["del", "rattle", "joint-galerkin4"])
 def test_a_variational_jacobian_is_symplectic(method):
     mechanism = arm()

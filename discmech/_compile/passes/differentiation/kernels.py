@@ -100,6 +100,8 @@ def _partials(name: str, arity: int) -> Sequence[Operation]:
     """Operations that load the operands from the first argument, and put the partial derivatives in the second."""
     x = ca.SX.sym("x", arity)
     slopes = ca.densify(ca.jacobian(_FORMULAS[name](*elements(x)), x).T)
+    if name == "pow":  # a power of zero stays zero as its exponent changes, though the formula has log(0)
+        slopes[1] = ca.if_else(x[0] == 0, 0, slopes[1])
     stores = [Store(Slot(1, k), adds=False) for k in range(arity)]
     return Kernel(x, [Slot(0, k) for k in range(arity)], slopes, stores, (0, 1)).operations
 
