@@ -26,12 +26,13 @@ class Segment(NamedTuple):
     """Some `turns`, as `taping` takes them, and for each a row of `numbers`, of which the first is the time.
 
     With a `condition`, it is a part of a step. The first of those slots adds to its length, and does so by whatever
-    keeps the value of the second at its end.
+    keeps the value of the second at its end. If that is the function of an event, `crossing` is the event's name.
     """
 
     turns: Indices
     numbers: Array
     condition: tuple[int, int] | None = None
+    crossing: str | None = None
 
 
 class Stopped(Exception):
@@ -166,7 +167,7 @@ class Recorder(_Worker):
         self._lists = linked.lists(width, derivatives=False)
 
     def __call__(self, segment: Segment, states: Array, inputs: Array, outputs: Array, tapes: Array) -> None:
-        turns, numbers, _ = segment
+        turns, numbers = segment.turns, segment.numbers
         member, turn, status = taping.record(
             self._codes, *self._lists, turns, numbers, self.width, self._w, states, inputs, outputs, tapes
         )

@@ -153,7 +153,8 @@ class FlowPrograms:
             passive=coordinates.passive,
         )
         kept = slots_of([*scheme.carried.values(), *scheme.native.layout.monitored, scheme.h, scheme.t])
-        self._linked.append(Linked(linearisation, takes, gives, clocks, np.append(kept, self._parameters)))
+        kept = np.concatenate([kept, self._parameters, self._conditions])
+        self._linked.append(Linked(linearisation, takes, gives, clocks, kept))
         return self._linked[-1]
 
 

@@ -14,6 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from .._checks import Array, Indices
+from .._errors import ModelError
 from .linked import LaneStopped, Linked, Recorder, Segment, Sweeper
 
 #: The most numbers in the tapes that are kept, and the number that a segment should have if √N steps take fewer.
@@ -61,6 +62,8 @@ class Evaluation:
         #: For each segment, the states that it begins with, or its tapes.
         self._checkpoints: dict[int, Array] = {}
         self._tapes: dict[int, Array] = {}
+        #: By the time of each crossing, the value that its event's function has there.
+        self._crossings: dict[float, float] = {}
 
     @contextmanager
     def _explaining(self, again: Callable[[Evaluation], object]) -> Iterator[None]:
@@ -122,6 +125,9 @@ class Evaluation:
                 self._checkpoints[number] = states.copy()
             room -= tapes.size
             recorder(segment, states, self._inputs, outputs, tapes)
+            if segment.crossing and segment.condition:
+                place = np.searchsorted(self._linked.state, segment.condition[1])
+                self._crossings[segment.numbers[-1, 0]] = states[0, place * width]
             yield segment, tapes
         self.outputs, self._ends = _unpacked(outputs, width, len(self._given)), states
 
@@ -149,6 +155,8 @@ class Evaluation:
             # The length of the part changes by whatever cancels the change in its condition.
             length, condition = np.searchsorted(active, segment.condition)
             rates = self._rates(segment, tape[:, ::width].copy(), length)
+            if segment.crossing:
+                self._require_zero(segment, rates[condition])
             with np.errstate(all="ignore"):
                 rates = (rates / rates[condition])[:, None]
                 if backwards:
@@ -157,6 +165,16 @@ class Evaluation:
                 if not backwards:
                     lanes -= rates * lanes[:, :, condition, None]
         return results
+
+    def _require_zero(self, segment: Segment, rate: float) -> None:
+        """An event's function that has jumped across zero has a slope, but not that of the place where it jumps."""
+        t, h = segment.numbers[-1]
+        if abs(self._crossings[t]) > abs(rate * h) / 2:
+            raise ModelError(
+                f"At t = {t:.9g}, the function of the event {segment.crossing!r} jumps across zero or only touches it, "
+                "so nothing tells how that time would change. Give a function that passes smoothly through zero, such "
+                "as np.sin(angle / 2) for each turn of an angle, or np.maximum(a, b) for where both are negative."
+            )
 
     def _rates(self, segment: Segment, tape: Array, length: int) -> Array:
         """The derivative of the state at the end of a part of a step, by the entry `length` of that at its start."""

@@ -14,7 +14,7 @@ from .._checks import Array
 from .._errors import ModelError
 from .._results.grid import Grid
 from .linked import Segment
-from .programs import CONTROL, FIRST, GUARD, JUMPS, OBSERVE, RESIZE, START, STEP, TICK, FlowPrograms
+from .programs import CONTROL, FIRST, GUARD, JUMPS, OBSERVE, RESIZE, START, STEP, TICK, FlowPrograms, Jump
 
 
 class Occurrence(NamedTuple):
@@ -110,7 +110,7 @@ class Timetable:
         for index, (when, number) in enumerate(occurrences):
             jump = programs.jumps[number]
             if abs(when - t) > grid.round_off(when):
-                segments.append(self._part(t, when, jump.guard))
+                segments.append(self._part(t, when, jump))
                 self._adrift, t = jump.guard is not None, when
             elif jump.guard is not None or self._adrift:
                 others = (
@@ -132,8 +132,8 @@ class Timetable:
             )
         return [*segments, after] if len(after.turns) else segments
 
-    def _part(self, t: float, end: float, guard: int | None) -> Segment:
-        """From the time t to the `end`, where the slot `guard` is zero, or else at a set time."""
+    def _part(self, t: float, end: float, jump: Jump | None) -> Segment:
+        """From the time t to the `end`, where the function of the `jump` is zero, or else at a set time."""
         programs, h = self._programs, self._span.grid.h
         turns = []
         for length in programs.scheme.last_steps(
@@ -141,8 +141,9 @@ class Timetable:
         ):
             turns += [(program, t, length) for program in (RESIZE, STEP, TICK)]
             t += length
-        if guard is not None:
-            return _segment([*turns, (GUARD, end, h)], (programs.stretch.start, guard))
+        if jump and jump.guard is not None:
+            segment = _segment([*turns, (GUARD, end, h)], (programs.stretch.start, jump.guard))
+            return segment._replace(crossing=jump.name)
         return _segment(turns, (programs.stretch.start, programs.scheme.t.start) if self._adrift else None)
 
 

@@ -71,6 +71,18 @@ def test_an_event_without_a_handler_changes_nothing():
     assert np.array_equal(watched["x0"], dm.flow(swinging(), h=0.02).jacobian()[1]["x0"])
 
 
+def test_a_function_that_jumps_across_zero_is_refused():
+    def falling(function):
+        event = dm.Event(function, direction=-1, handler=lambda q, v: (q, v / 2), name="brake")
+        return dm.Problem(FALL, q0=[1], v0=[-0.1], t_end=1, events=[event])
+
+    gated = dm.flow(falling(lambda q, v: np.where(q[0] < 0.6, v[0], 1.0)), h=0.02)
+    for derivative in (gated.jacobian, lambda: gated.vjp()[1](gated())):
+        with pytest.raises(dm.ModelError, match="the function of the event 'brake' jumps across zero"):
+            derivative()
+    assert_close(check_derivatives(falling(lambda q, v: np.maximum(q[0] - 0.6, v[0])), h=0.02)(), gated(), 1e-13)
+
+
 def test_what_has_no_derivative_is_refused():
     def branching(q, v):
         return q, -v if v[0] < 0 else v
