@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import casadi as ca
@@ -14,7 +15,7 @@ from .._compile.tracing.symbol import column, symbols
 from .._dynamics.bound_model import BoundModel
 from .._dynamics.formulation import Lagrangian, add_vector
 from .._methods.scheme import Scheme
-from .._model.model import Model, pull_back
+from .._model.model import Model, TracedTerm, pull_back
 from .._multibody import rotations
 from .._multibody.joints import Distance
 from .._multibody.jointspace.armature import spanning_tree
@@ -26,6 +27,7 @@ from .._multibody.parts import parts_of, record_of
 from .._results.trajectory import Trajectory
 from .._solve.elements import Element
 from .._solve.newton import Newton, squared_norms
+from .closing_hinges import ClosingHinges
 
 
 class Coordinates:
@@ -72,6 +74,10 @@ class Coordinates:
         fibre = run.p if self._layout.model.hamiltonian else run.v
         vectors = [*(run.q, fibre)[: len(self._fields)], *run.auxiliary.values()]
         return np.concatenate([x[-1].ravel() for x in vectors])
+
+    def uncounted(self, terms: Sequence[TracedTerm]) -> dict[str, Indices]:
+        """The joints whose turns the terms read, though a state does not tell them, with the entries that move each."""
+        return {}
 
     def set_auxiliary(self, z: View) -> Program:
         return [Copy(field, z) for field in self._layout.initial_z]
@@ -136,6 +142,7 @@ class MechanismCoordinates(Coordinates):
         self._order = np.concatenate([np.arange(*tree.first[link : link + 2]) for link in links])
         self._unheld, self._particles = unheld(tree, model), particles(model)
         self._turn_back: Program = []
+        self._closing = ClosingHinges(tree)
         super().__init__(scheme)
         self.projects = bool(self._unheld or self._particles.size)
         registers = [scheme.layout.discrete_states, *filter(None, [scheme.carried.get("registers")])]
@@ -145,6 +152,10 @@ class MechanismCoordinates(Coordinates):
             positions, velocities = self._found.values()
             self.observe = [scheme.observe, self._unconfigure(own.x, positions), Copy(velocities, own.u)]
             self.observe.append(self._read_auxiliary)
+
+    def uncounted(self, terms: Sequence[TracedTerm]) -> dict[str, Indices]:
+        places = np.argsort(self._order)
+        return {name: places[freedoms] for name, freedoms in self._closing.uncounted(terms).items()}
 
     def _unconfigure(self, x: View, positions: View) -> Program:
         def joints(group: Group) -> list[Call]:
@@ -170,6 +181,7 @@ class MechanismCoordinates(Coordinates):
 
         program: Program = [
             [r.configure(positions), r.place, r.move, r.each(wind)],
+            self._closing.winding(positions, self._layout.discrete_states),
             [r.locate(dynamics.q, self.like), r.body_velocities(dynamics.q, dynamics.v), self._stop_particles()],
             self._position_projection if any(not term.nonholonomic for term in self._unheld) else [],
             self._velocity_projection if self._unheld else [],

@@ -18,6 +18,7 @@ from .._compile.passes.differentiation.roots import Singular
 from .._dynamics.bound_model import BoundModel
 from .._errors import ModelError, StepError
 from .._methods.method import Method
+from .._model.layout import PeakReader
 from .._problem.control import Controller, controlled
 from .._problem.problem import Problem, altered, guards_of, initial_state, started_at
 from .._problem.system import as_system, bound
@@ -29,11 +30,13 @@ from .._run.control.sample import Sample
 from .._run.driver import integrate
 from .._run.starting import begin
 from .._warnings import warn
+from .closing_hinges import lost_turns
 from .linked import Stopped
 from .masses import own_copy
 from .programs import STEP, FlowPrograms
 from .refusals import USE, refuse_scheme
 from .sweeps import Evaluation
+from .switches import jumping_forces
 from .timetable import Occurrence, Span, Timetable
 
 T = TypeVar("T")
@@ -79,6 +82,8 @@ class Engine:
             if sampler:
                 sampler.set_up(self._base, grid)
             self.linked = programs.linked(self._base)
+            values = system.shared[: model.shared]
+            self._jumping_forces = model.memo(jumping_forces, lambda: jumping_forces(model, values, q))
         self.x0 = programs.coordinates.of_state(system, q, fibre, problem.t0)
         self._eventful = any(event.handler or event.stop for event in problem.events)
         self._timetable = Timetable(programs, span)
@@ -98,9 +103,12 @@ class Engine:
         with self._explaining():
             return self._at_start(inputs).sweep(seeds, backwards=False)
 
-    def evaluate(self, inputs: Array, use: Callable[[Evaluation, slice], T]) -> tuple[Array, list[T]]:
+    def evaluate(
+        self, inputs: Array, use: Callable[[Evaluation, slice], T], *, differentiated: bool
+    ) -> tuple[Array, list[T]]:
         """The outputs, and what `use` makes of each group of members. It must evaluate them, or sweep."""
         outputs, results, said = [], [], set(self._motion.exempt)
+        doubts = dict.fromkeys(self._jumping_forces if differentiated else ())
         size = 1 if self._eventful else _GROUP
         width = 1 if self._eventful else self.linked.width("record", self._timetable.counts, len(inputs))
         for first in range(0, len(inputs), size):
@@ -115,6 +123,9 @@ class Engine:
                 self._require_agreement(evaluation, run)
             else:
                 self._warn(evaluation, said)
+            doubts |= dict.fromkeys(self._doubts(evaluation) if differentiated else ())
+        for message in (*lost_turns(self.programs.uncounted, inputs[:, : len(self.x0)] - self.x0), *doubts):
+            warn(message)
         return np.concatenate(outputs), results
 
     def sweep(self, evaluation: Evaluation, seeds: Array, *, backwards: bool) -> Array:
@@ -159,6 +170,15 @@ class Engine:
                 for message in self._motion.outputs.warnings(w, layout.monitors.keys() - {topic}):
                     said.add(topic)
                     warn(message)
+
+    def _doubts(self, evaluation: Evaluation) -> list[str]:
+        """What the monitors have against the derivatives of any member."""
+        monitors = self._motion.scheme.native.layout.monitors.values()
+        if not (readers := [x for x in monitors if isinstance(x, PeakReader) and x.monitor.of_derivatives]):
+            return []
+        w, slots = self._base.copy(), slots_of([peak for reader in readers for peak in reader.peaks])
+        w[slots] = evaluation.ends(slots).max(axis=0)
+        return [message for reader in readers if (message := reader.of_derivatives(w))]
 
     def problem_at(self, inputs: Array) -> Problem:
         """The problem that has those inputs."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,12 @@ from .._run.control.sampler import steps_in_period
 from .._run.settings import Settings
 from .._run.store import fits
 from .._run.unread import warn_of_unread
+from .._warnings import warn
 from .engine import Engine
 from .masses import serves
 from .refusals import refuse_beforehand
 from .sweeps import Evaluation
+from .switches import thresholds
 from .timetable import Span
 
 Parameters = Mapping[str, ArrayLike] | None
@@ -87,7 +89,8 @@ class Flow:
     ) -> Array:
         """The states, with a row for each of the times `t`."""
         engine, inputs, batch = self._inputs(x0, parameters, efforts)
-        return self._states(engine.evaluate(inputs, lambda evaluation, _: evaluation.evaluate())[0], batch)
+        outputs = engine.evaluate(inputs, lambda evaluation, _: evaluation.evaluate(), differentiated=False)[0]
+        return self._states(outputs, batch)
 
     def jacobian(
         self,
@@ -119,7 +122,7 @@ class Flow:
                 rows = slice(first, first := first + block.shape[2])
                 block[members] = found[..., places[key]] if backwards else found[:, rows].swapaxes(1, 2)
 
-        X = self._states(engine.evaluate(inputs, sweep)[0], batch)
+        X = self._states(engine.evaluate(inputs, sweep, differentiated=True)[0], batch)
         return X, self._nested({key: x.reshape(*X.shape, *self._shapes[key]) for key, x in blocks.items()}, wrt)
 
     def _is_cheaper_backwards(self, places: Mapping[_Key, slice]) -> bool:
@@ -140,6 +143,7 @@ class Flow:
 
         def forward(changes: Derivatives) -> Array:
             given = self._flattened(changes)
+            self._warn_of_thresholds(given)
             seeds = np.zeros((math.prod(batch), 1, self._size))
             for key, change in given.items():
                 label, shape = f"The change of {key[1] or key[0]}", self._shapes[key]
@@ -241,7 +245,7 @@ class Flow:
             evaluation.evaluate(keep=(members.stop - members.start) / len(inputs))
             return evaluation, members
 
-        outputs, groups = engine.evaluate(inputs, keep)
+        outputs, groups = engine.evaluate(inputs, keep, differentiated=True)
 
         def sweep(seeds: Array, backwards: bool) -> Array:
             return np.concatenate([engine.sweep(x, seeds[members], backwards=backwards) for x, members in groups])
@@ -259,6 +263,7 @@ class Flow:
         return [key for key in self._shapes if key[0] in wanted or key[1] in wanted]
 
     def _nested(self, blocks: Mapping[_Key, Array], wrt: str | Sequence[str] | None) -> Derivatives:
+        self._warn_of_thresholds(blocks)
         found: Derivatives = {}
         for (kind, name), block in blocks.items():
             _finite(block, "the states", f" by {name or kind}")
@@ -266,6 +271,12 @@ class Flow:
         if wrt is None or "parameters" in _checks.items("wrt", wrt, str, "names"):
             found.setdefault("parameters", {})
         return found
+
+    def _warn_of_thresholds(self, keys: Iterable[_Key]) -> None:
+        model = self._system.model
+        for name in (name for _, name in keys if name):
+            if message := model.memo(thresholds, lambda: thresholds(model)).get(name):
+                warn(message)
 
     def _flattened(self, changes: Derivatives) -> dict[_Key, ArrayLike]:
         if not isinstance(changes, Mapping) or not isinstance(changes.get("parameters", {}), Mapping):

@@ -80,6 +80,7 @@ class FlowPrograms:
             [scheme.observe, [memory.assign({values[x]: scheme.dynamics.at(g, g.value)}) for x, g in guards.items()]]
             * bool(guards),
         ]
+        self.uncounted = coordinates.uncounted([*model.equations, *(term for _, term in events.values() if term)])
         self._conditions = slots_of([*values.values(), scheme.t] if guards else [])
         self._spoilt = self._changed_by_steps() if events else NO_SLOTS
         self._fresh = memory.field(len(self._spoilt)).slots.ravel()

@@ -51,6 +51,7 @@ class Propagator:
         states, (tangents,) = self._over(first, steps, every or steps).evaluate(
             self._inputs(x)[None],
             lambda evaluation, _: evaluation.sweep(seeds, backwards=False) if seeds.size else evaluation.evaluate(),
+            differentiated=bool(seeds.size),
         )
         states = states.reshape(-1, len(x))
         if tangents is None:

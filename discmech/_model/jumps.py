@@ -33,13 +33,18 @@ def may_jump(term: TracedTerm) -> bool:
     return term.memo(may_jump, lambda: _may_jump(term))
 
 
+def shown_to_jump(term: TracedTerm) -> bool:
+    """True if a jump in q was found. A switch that the trials never met counts for none."""
+    return _may_jump(term, if_unseen=False)
+
+
 def has_switches(term: TracedTerm) -> bool:
     """A quick test, for which any switch counts."""
     function = term.function
     return any(function.instruction_id(k) in _SWITCHES for k in range(function.n_instructions()))
 
 
-def _may_jump(term: TracedTerm) -> bool:
+def _may_jump(term: TracedTerm, *, if_unseen: bool = True) -> bool:
     if term.continuous or not has_switches(term):
         return False
     arguments = term.function.sx_in()
@@ -63,7 +68,7 @@ def _may_jump(term: TracedTerm) -> bool:
 
         verdict = _jumps_across(at, states, n, random)
         # An angle whose branch cut was never met, as that of a bond, is taken to have none.
-        if verdict or (verdict is None and graph.nodes[node].op != ca.OP_ATAN2):
+        if verdict or (verdict is None and if_unseen and graph.nodes[node].op != ca.OP_ATAN2):
             return True
     return False
 

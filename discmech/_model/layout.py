@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import casadi as ca
 import numpy as np
@@ -33,8 +33,18 @@ class PathMonitor(Protocol):
     def __call__(self, w: Array) -> str | None: ...
 
 
-def _described(monitor: Monitor, peaks: Sequence[View], w: Array) -> str | None:
-    return monitor.describe([w[peak.slots] for peak in peaks])
+class PeakReader(NamedTuple):
+    """One of the model's monitors, with the fields of its terms' largest values. It gives warnings from a workspace."""
+
+    monitor: Monitor
+    peaks: Sequence[View]
+
+    def __call__(self, w: Array) -> str | None:
+        return self.monitor.describe([w[peak.slots] for peak in self.peaks])
+
+    def of_derivatives(self, w: Array) -> str | None:
+        describe = self.monitor.of_derivatives
+        return describe([w[peak.slots] for peak in self.peaks]) if describe else None
 
 
 class Layout:
@@ -124,7 +134,7 @@ class Layout:
             found += zip(map(self.bind, monitor.terms), peaks, strict=True)
             self.monitored += peaks
             if peaks:
-                self.monitors[topic] = partial(_described, monitor, peaks)
+                self.monitors[topic] = PeakReader(monitor, peaks)
         return found
 
     def coordinates(self, copies: int = 1) -> View:

@@ -184,11 +184,13 @@ class Monitor:
     """A limit that a run can tell it has met. The terms see each step's position, after the updates, and no velocity.
 
     `describe` gives the warning, if one is due. It gets the largest value that each result has had, or zero if that
-    is larger: an array for each term, with a row for each instance.
+    is larger: an array for each term, with a row for each instance. `of_derivatives` does the same for a run that is
+    differentiated.
     """
 
     terms: Sequence[TracedTerm]
     describe: Callable[[Sequence[Array]], str | None]
+    of_derivatives: Callable[[Sequence[Array]], str | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -223,7 +223,8 @@ def test_a_start_off_the_constraints_is_projected_as_a_problem_is():
 
 def test_compliant_contact_through_an_impact():
     problem = dm.models.tumbling_box().replace(t_end=0.6)
-    assert np.ptp(check_derivatives(problem, h=1e-3, save_every=50, tolerance=1e-6)()[:, 6]) > 0.01
+    with pytest.warns(dm.ModelWarning, match="A point landed"):
+        assert np.ptp(check_derivatives(problem, h=1e-3, save_every=50, tolerance=1e-6)()[:, 6]) > 0.01
 
 
 def test_a_contact_that_starts_stuck_moves_its_anchor_with_the_start():

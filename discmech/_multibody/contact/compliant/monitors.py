@@ -62,12 +62,21 @@ def contact_monitor(
     crossed: Sequence[tuple[Use, str, float]],
 ) -> Monitor:
     """`points` are the terms that watch the pairs with those `owners`, and `shapes` those of `crossed`."""
+    damped = {name for name, x in contacts.items() if isinstance(x, PointContact) and x._coefficients["damping"]}
 
-    def describe(peaks: Sequence[Array]) -> str | None:
+    def by_contact(peaks: Sequence[Array]) -> dict[str, Array]:
         found: dict[str, Array] = defaultdict(lambda: np.zeros(WATCHED + 1))
         for (_, pairs), rows in zip(points, peaks, strict=False):
             for k, row in zip(pairs.tolist(), rows, strict=True):
                 found[owners[k]] = np.maximum(found[owners[k]], row)
+        return found
+
+    def landings(peaks: Sequence[Array]) -> str | None:
+        names = [repr(name) for name, (_, _, approach, *_) in by_contact(peaks).items() if approach and name in damped]
+        return _LANDED.format(listed(names)) if names else None
+
+    def describe(peaks: Sequence[Array]) -> str | None:
+        found = by_contact(peaks)
         faults: dict[str, dict[str, None]] = defaultdict(dict)
         deepest: dict[frozenset[str], float] = defaultdict(float)
         for name, (depth, entry, approach, retreat, through, invalid) in found.items():
@@ -84,7 +93,7 @@ def contact_monitor(
                     faults[_EDGES][repr(name)] = None
         return " ".join(fault.format(listed(list(names))) for fault, names in faults.items()) or None
 
-    return Monitor([term for term, _ in (*points, *shapes)], describe)
+    return Monitor([term for term, _ in (*points, *shapes)], describe, landings)
 
 
 _INVALID = (
@@ -96,6 +105,11 @@ _THROUGH = (
     "thicker, or reduce h."
 )
 _SHORT = "A touch in the contact {} lasted only a few steps, and its rebound gained energy. Reduce h, or the stiffness."
+_LANDED = (
+    "A point landed in the contact {}, whose damping makes the force jump. The derivatives leave out that it may land "
+    "sooner or later, so at any h they may be far off, even in sign. Use dm.forces.HertzContact, whose force starts "
+    "from zero."
+)
 _EDGES = (
     "In the contact {}, shapes overlapped where no corner touched, as when two edges cross. Give a contact each way "
     "round, or more `points`, or use solid shapes."
