@@ -18,9 +18,9 @@ from .._methods.scheme import Scheme
 from .._model.model import Model, TracedTerm, pull_back
 from .._multibody import rotations
 from .._multibody.joints import Distance
-from .._multibody.jointspace.armature import spanning_tree
 from .._multibody.jointspace.coordinates import JointCoordinates
 from .._multibody.jointspace.recursions import Recursions
+from .._multibody.jointspace.regularisation import spanning_tree
 from .._multibody.jointspace.rows import Bodies, unheld
 from .._multibody.jointspace.tree import Group
 from .._multibody.parts import parts_of, record_of
