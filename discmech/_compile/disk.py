@@ -92,7 +92,7 @@ class Folder:
                     file.writelines([checksum, data])
                 os.replace(draft, self.path / (key + _SUFFIX))
             except BaseException:
-                os.unlink(draft)
+                Path(draft).unlink(missing_ok=True)
                 raise
         # Listing the folder costs more than writing to it, and no process knows what the others have written. So the
         # checksum serves as a random number, which gives every byte the same chance to start a trim.

@@ -70,6 +70,17 @@ def test_a_full_disk_keeps_its_entries_and_gets_no_scraps(folder):
     assert len(list(folder.path.iterdir())) == 1
 
 
+def test_an_interrupt_just_after_the_renaming_is_not_lost(folder, monkeypatch):
+    def interrupted(*paths):
+        os.rename(*paths)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        folder.write("a", b"code")
+    assert folder.read("a") == b"code"
+
+
 def test_a_read_only_disk_is_still_read(folder, monkeypatch):
     def refuse(*_):
         raise OSError(30, "Read-only file system")
