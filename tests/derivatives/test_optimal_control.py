@@ -240,6 +240,15 @@ def test_a_start_and_a_target_on_their_bounds():
     assert best.cost == pytest.approx(12 * 100 / 99, rel=1e-10)
 
 
+def test_a_follower_that_ends_on_its_bound():
+    geared = dm.System(3, lambda q, v: v @ v / 2, constraints=lambda q: [q[2] - 2 * q[1]])
+    problem, limits = dm.Problem(geared, q0=[0, 0, 0], t_end=1), {"positions": {2: (0, 2)}}
+    best = dm.optimal_control(problem, h=0.1, target={0: None, 1: 1}, actuated=1, limits=limits)
+    assert best.cost == pytest.approx(12 * 100 / 99 * 25, rel=1e-10)
+    with pytest.raises(dm.ModelError, match=r"q\[2\] is to end at 4, outside its limits"):
+        dm.optimal_control(problem, h=0.1, target={1: 2}, limits=limits)
+
+
 def test_a_free_final_velocity():
     best = dm.optimal_control(particle(), h=0.1, target=[1], target_velocity=[None])
     assert best.cost == pytest.approx(3 / (1 - 0.1**2 / 4), rel=1e-12)

@@ -124,6 +124,15 @@ class Manifold:
             )
         return path, fixed
 
+    def determined(self, change: Array, fixed: Mask) -> Mask:
+        """The other coordinates that the `fixed` ones determine at the end. A second point rules out a dead centre."""
+        found = ~fixed
+        nearby = change + 1e-3 * self._size(change) * self.units * np.cos(np.arange(len(change))) * ~fixed
+        for point in (change, nearby) if found.any() else ():
+            Z = null_space(self.rows(point, self._times[-1]).dg[:, ~fixed])
+            found[~fixed] &= np.linalg.norm(Z, axis=1) <= _RANK
+        return found
+
     def final_velocity(self, change: Array, target: Target) -> tuple[Array, Mask]:
         """One that has the target and keeps the constraints, and which of its entries are prescribed."""
         rows, u = self.rows(change, self._times[-1]), target.values / self.units

@@ -160,7 +160,8 @@ class Transcription:
     def _bound_unknowns(self, fixed: Mask, fixed_velocity: Mask) -> None:
         c, limits, unknowns = self.coordinates, self.task.limits, self._unknowns
         end, velocity = self.start[self._changes[-1]], self.start[self._velocity]
-        target = np.where(fixed, self.task.target.values, np.nan)
+        determined = self._manifold.determined(end, fixed)
+        target = np.where(fixed, self.task.target.values, np.where(determined, c.origin + end, np.nan))
         for when, kind, values in (
             ("starts at", "positions", c.origin),
             ("starts with the velocity", "velocities", c.velocity),
@@ -177,6 +178,8 @@ class Transcription:
         _bound(unknowns, self._efforts, *limits["efforts"][:, self.task.actuated])
         _bound(unknowns, self._velocity, *limits["velocities"])
         _bound(unknowns, self._changes[0], 0, 0)
+        # An equation that holds a coordinate on its bound, as in a closed gripper, would leave IPOPT no interior.
+        _bound(unknowns, self._changes[-1, determined], -np.inf, np.inf)
         _bound(unknowns, self._changes[-1, fixed], end[fixed], end[fixed])
         _bound(unknowns, self._velocity[fixed_velocity], velocity[fixed_velocity], velocity[fixed_velocity])
 
