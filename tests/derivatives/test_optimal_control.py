@@ -186,6 +186,29 @@ def test_a_skate_parks_sideways_though_a_straight_line_cannot_steer():
     assert stationary_end(problem, "del", 0.04, best, [0, 1, 2]) == pytest.approx([0, 1, 0, 0, 0, 0], abs=1e-11)
 
 
+def test_a_target_that_only_the_error_of_the_steps_can_reach():
+    """The blade keeps q[1] = q[0]³, and the midpoint rule does so only to second order."""
+    system = dm.System(2, lambda q, v: v @ v / 2, velocity_constraints=lambda q, v: [v[1] - 3 * q[0] ** 2 * v[0]])
+    problem = dm.Problem(system, q0=[0, 0], t_end=1)
+    assert dm.optimal_control(problem, h=0.1, target=[1, None]).run.q[-1, 1] == pytest.approx(1, abs=0.01)
+    with pytest.warns(dm.ModelWarning, match="depends on the method's error.*the target None"):
+        dm.optimal_control(problem, h=0.1, target=[1, 0.98])
+
+
+def test_a_target_that_the_error_of_the_steps_makes_costly():
+    """A wheel's path and angle differ by about h² ∫ ω³ dt, which vanishes only if it rolls back and forth."""
+    wheel = dm.Body("wheel", 1, [0.25, 0.5, 0.25], [0, 0, 1])
+    plane = dm.joints.Planar("ground", "wheel", at=[0, 0, 1], axis=[0, 1, 0], name="plane")
+    rolling = dm.constraints.Velocity(lambda joint: [joint.velocity[1] - joint.velocity[2]], joints=["plane"])
+    problem = dm.Mechanism([wheel], [plane], constraints=[rolling]).problem(t_end=1)
+    with pytest.warns(dm.ModelWarning, match="several times more sensitive to the target"):
+        dm.optimal_control(problem, h=0.05, target=[0, 1, 1])
+    with pytest.raises(dm.ControlError, match="give one of them the target None"):
+        dm.optimal_control(problem, h=0.05, target=[0, 1, 0], max_iterations=30)
+    best = dm.optimal_control(problem, h=0.05, target=[0, 1, None])
+    assert best.cost == pytest.approx(9.81**2 + 12 * 1.5**2 / 2, rel=1e-3)
+
+
 def test_a_system_of_blocks():
     terms = [dm.Term(lambda q, v, m: m * v[0] @ v[0] / 2, [[0], [1]], parameters={"m": [1, 3]})]
     problem = dm.Problem(dm.System((2, 2), terms, names=["light", "heavy"]), q0=np.zeros((2, 2)), t_end=1)

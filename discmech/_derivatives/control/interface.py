@@ -37,7 +37,7 @@ from .program import INFEASIBLE, SOLVED, Solution, total_cost
 from .result import ControlError, OpenLoop, OptimalControl
 from .task import Task, checked_actuated, checked_limits, checked_target, traced_cost
 from .transcription import Guess, Steps, Transcription
-from .verdict import require_replayed, require_solved, warn_of_long_steps
+from .verdict import require_replayed, require_solved, warn_of_exploited_error, warn_of_long_steps
 
 #: The expressions of a step are not split into kernels, so their size grows as the square of this or faster.
 _MOST_COORDINATES = 200
@@ -128,6 +128,11 @@ def optimal_control(
     best = replace(best, run=run)
     require_replayed(transcription, solution, best, run)
     warn_of_long_steps(transcription, solution)
+    if system.model.velocity_constraints:
+        finer = Steps(steps.t0, steps.h / 2, 2 * steps.total, 2 * steps.hold)
+        halved = Transcription(equations, task, finer, Guess(best.positions, best.efforts))
+        again, _ = _solve(halved, min(most, 50 + 2 * best.iterations), progress)
+        warn_of_exploited_error(transcription, solution, halved, again)
     return best
 
 

@@ -68,6 +68,8 @@ class Bounded(NamedTuple):
 
 class Solution(NamedTuple):
     unknowns: Array
+    #: By how much the least cost falls as a bound that holds each unknown rises.
+    multipliers: Array
     status: str
     iterations: int
 
@@ -124,7 +126,7 @@ class NonlinearProgram:
     """Minimise the elements' total cost, which is about `cost_scale` for each unit of a scaled unknown."""
 
     def __init__(self, elements: Sequence[Element], unknowns: Bounded, constraints: Bounded, cost_scale: float) -> None:
-        self._elements, self._unknowns, self._cost_scale = elements, unknowns, cost_scale
+        self._elements, self._unknowns, self.cost_scale = elements, unknowns, cost_scale
         kept = np.isfinite(constraints.lower) | np.isfinite(constraints.upper)
         self._constraints = Bounded(*(x[kept] for x in constraints))
         self._numbers, self._factors = np.where(kept, np.cumsum(kept) - 1, -1), 1 / constraints.scale
@@ -143,7 +145,7 @@ class NonlinearProgram:
         cost, values, jacobians, hessians = ca.MX(0), [], [], []
         for e in self._elements:
             rows, factors = self._numbers[e.rows], self._factors[e.rows]
-            cost += ca.sum2(self._mapped(e, ca.densify(e.cost))) / self._cost_scale
+            cost += ca.sum2(self._mapped(e, ca.densify(e.cost))) / self.cost_scale
             values.append((self._mapped(e, ca.densify(e.values)), rows, 0 * rows, factors))
 
             J = ca.jacobian(e.values, e.z)
@@ -154,7 +156,7 @@ class NonlinearProgram:
             H = ca.triu(ca.hessian(sigma * e.cost + ca.dot(y, e.values), e.z)[0])
             i, j = (e.columns[:, k] for k in H.sparsity().get_triplet())
             own = multipliers[e.rows.ravel().tolist()].reshape(e.rows.shape[::-1])
-            entries = self._mapped(e, H, (sigma, of_cost / self._cost_scale), (y, own))
+            entries = self._mapped(e, H, (sigma, of_cost / self.cost_scale), (y, own))
             hessians.append((entries, np.minimum(i, j), np.maximum(i, j), scale[i] * scale[j]))
         g = ca.densify(_assembled(values, (m, 1)))
         return {"x": x, "f": cost, "g": g}, {
@@ -168,7 +170,7 @@ class NonlinearProgram:
         lower, upper = constraints.lower / constraints.scale, constraints.upper / constraints.scale
 
         def observe(cost: float, g: Array) -> bool:
-            return report(cost * self._cost_scale, float(np.maximum(lower - g, g - upper).max()))
+            return report(cost * self.cost_scale, float(np.maximum(lower - g, g - upper).max()))
 
         observer = _Observer(len(guess), len(lower), observe)
         options: dict[str, Any] = {
@@ -179,6 +181,7 @@ class NonlinearProgram:
         }
         solver = ca.nlpsol("solver", "ipopt", problem, options | derivatives)
         x0, lbx, ubx = (x / unknowns.scale for x in (guess, unknowns.lower, unknowns.upper))
-        found = solver(x0=x0, lbx=lbx, ubx=ubx, lbg=lower, ubg=upper)["x"].full().ravel() * unknowns.scale
-        stats = solver.stats()
-        return Solution(np.clip(found, unknowns.lower, unknowns.upper), stats["return_status"], stats["iter_count"])
+        found, stats = solver(x0=x0, lbx=lbx, ubx=ubx, lbg=lower, ubg=upper), solver.stats()
+        x = np.clip(found["x"].full().ravel() * unknowns.scale, unknowns.lower, unknowns.upper)
+        multipliers = found["lam_x"].full().ravel() * self.cost_scale / unknowns.scale
+        return Solution(x, multipliers, stats["return_status"], stats["iter_count"])

@@ -13,7 +13,7 @@ from ..._compile.tracing.symbol import SX
 from ..._errors import ModelError
 from .equations import Equations, placed
 from .manifold import Manifold, independent, null_space
-from .program import Bounded, Element, NonlinearProgram, constraint_values, gradient
+from .program import Bounded, Element, NonlinearProgram, Solution, constraint_values, gradient
 from .task import Mask, Task
 
 #: In radians. Angles repeat, so the equations have false roots with long steps, which an optimiser would exploit.
@@ -259,6 +259,10 @@ class Transcription:
 
     def final_velocity(self, unknowns: Array) -> Array:
         return unknowns[self._velocity]
+
+    def sensitivity(self, solution: Solution) -> float:
+        """The most that the least cost changes as a coordinate's target moves by the size of the motion."""
+        return float(np.abs(solution.multipliers[self._changes[-1]] * self.sizes(solution.unknowns)).max())
 
     def efforts(self, unknowns: Array) -> Array:
         """A whole row for each period."""

@@ -6,13 +6,17 @@ import numpy as np
 
 from ..._results.trajectory import Trajectory
 from ..._warnings import listed, warn
-from .program import INFEASIBLE, SOLVED, Solution
+from .program import INFEASIBLE, SOLVED, Solution, total_cost
 from .result import ControlError, OptimalControl
 from .transcription import LARGEST_TURN, Transcription
 
 #: How far a replay may be from the optimiser's motion, as a share of that motion's size.
 _MISS = 1e-6
 _KEPT = "The last iterate is in this error's `iterate`."
+_TIED = (
+    "Where velocity constraints tie coordinates together, as a wheel's angle to its path, give one of them the "
+    "target None. "
+)
 _REASONS = {
     "Maximum_Iterations_Exceeded": "it reached max_iterations",
     "Diverging_Iterates": "its iterates grew without bound, so the cost may have no minimum",
@@ -41,6 +45,7 @@ def require_solved(transcription: Transcription, solution: Solution, iterate: Op
     state = f"Furthest from holding is {worst}. " if violation > 1e-8 else "The equations of motion hold. "
     if active := transcription.active_limits(unknowns):
         state += f"Limits are met by {listed(active)}. "
+    state += _TIED * bool(transcription.coordinates.model.velocity_constraints)
     if solution.status in INFEASIBLE:
         raise ControlError(
             f"The task seems infeasible: no motion near the guess reaches the target. {state}{steps}Allow more time, "
@@ -90,3 +95,22 @@ def require_replayed(
 def warn_of_long_steps(transcription: Transcription, solution: Solution) -> None:
     if said := _long_steps(transcription, solution):
         warn(f"A bound on the steps holds the optimum back. {said.strip()}")
+
+
+def warn_of_exploited_error(coarse: Transcription, solution: Solution, fine: Transcription, again: Solution) -> None:
+    """Compare with the solve at half the step.
+
+    The steps keep an integrable velocity constraint only to the method's order. A target that relies on that error
+    may have a cost that converges, but its multipliers grow as h⁻² or faster.
+    """
+    cost, finer = total_cost(coarse.elements, solution.unknowns), total_cost(fine.elements, again.unknowns)
+    size = abs(cost) + 1e-5 * coarse.program.cost_scale
+    if again.status not in SOLVED:
+        found = "the optimiser finds no answer"
+    elif abs(finer - cost) > 0.1 * size:
+        found = f"the cost goes from {cost:.4g} to {finer:.4g}"
+    elif fine.sensitivity(again) > max(2.5 * coarse.sensitivity(solution), 20 * size):
+        found = "the cost is several times more sensitive to the target"
+    else:
+        return
+    warn(f"This optimum depends on the method's error: with half the step, {found}. {_TIED}Otherwise shorten h.")
