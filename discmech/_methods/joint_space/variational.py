@@ -93,6 +93,8 @@ class JointVariational(InJoints):
         measure: list[Program] = [Clear(reference)]
         for group in self._tree.groups:
             x, unit, ball = self.x[group.configuration].x, units[group.freedoms].x, group.mobilizer.joint._ball
+            if ball and not equations.on_bodies:  # the distance flown rounds nothing, so it must not loosen the test
+                x = 0 * x
             size = unit + ca.fmin(ca.fabs(ca.vertcat(x[:-4, :], ca.SX(3, 1)) if ball else x), _FAR * unit)
             measure += memory.assign(add={reference: squared_norms(unknowns.weight[group.freedoms].x, size)})
 

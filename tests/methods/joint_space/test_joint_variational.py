@@ -245,3 +245,11 @@ def test_bases_and_models_that_do_not_suit_are_refused():
         InJointSpace(dm.methods.Composition("del", order=4))
     with pytest.raises(dm.ModelError, match=r"'joint-del' needs a dm.Mechanism"):
         dm.integrate(arm_in_coordinates(), "joint-del", h=0.1)
+
+
+def test_a_floating_mechanism_is_solved_as_well_however_far_it_has_flown():
+    """What a looser iteration leaves is biased, so the energy would drift."""
+    problem = dm.models.spacecraft().replace(t_end=1.0)
+    moved = problem.q0.reshape(-1, 7) + np.array([1000, 0, 0, 0, 0, 0, 0])
+    near, far = (dm.integrate(x, "joint-del", h=0.01) for x in (problem, problem.replace(q0=moved.ravel())))
+    assert abs(far.stats.newton_iterations - near.stats.newton_iterations) <= 5
