@@ -17,9 +17,9 @@ from ..._compile.tracing.symbol import SX, column, symbols
 from ..._dynamics.bound_model import BoundModel
 from ..._model.model import TracedTerm, mass_matrix
 from ..._multibody.jointspace import spatial
-from ..._multibody.jointspace.armature import spanning_tree
 from ..._multibody.jointspace.interface import JointSpace
 from ..._multibody.jointspace.mobilizer import Mobilizer
+from ..._multibody.jointspace.regularisation import spanning_tree
 from ..._multibody.jointspace.rows import unheld
 from ..._multibody.jointspace.scales import scales_of
 from ..._results.trajectory import Trajectory
