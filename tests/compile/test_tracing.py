@@ -73,6 +73,7 @@ KINKED = [
     lambda q: [np.linalg.norm(q, 1), np.linalg.norm(q, np.inf), np.linalg.norm(q, 3), (q @ q).squeeze()],
     lambda q: [np.sum(q > 0), (q > 0).astype(float) + (q > 1), q[0].sum()],
     lambda q: [abs(q), np.maximum(q, 0), np.minimum(0.1, q), np.clip(q, -0.5, 1), np.max(q), q.min()],
+    lambda q: [np.clip(q[0], -0.5, 1), np.clip(q[1], None, q[2]), q[2].clip(min=0)],
     lambda q: [np.where(q > 0, q**2, -q), np.where((q[0] > 0) & ~(q[1] >= 0) | (q[2] < 0), q[0], 7)],
     lambda q: [np.maximum(q, 0) ** 1.5, np.select([q < 0, q > 1], [q, 2 * q], 5.0), np.heaviside(q, 0.5)],
     lambda q: [

@@ -350,11 +350,11 @@ class Symbol:
         return self
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("sum", "squeeze", "item", "copy", "astype", "reshape", "ravel", "flatten", "round", "clip"):
+            return lambda *args, **options: _wrap(getattr(plain(self).view(SymbolArray), name)(*args, **options))
         # On an ordinary object array, np.sin(a) calls the method `sin` of each entry.
         if name in _SCALAR:
             return partial(_SCALAR[name], self)
-        if name in ("sum", "squeeze", "item", "copy", "astype", "reshape", "ravel", "flatten", "round"):
-            return lambda *args, **options: _wrap(getattr(plain(self).view(SymbolArray), name)(*args, **options))
         raise AttributeError(f"a traced number has no attribute {name!r}")
 
     def __bool__(self) -> bool:
