@@ -83,7 +83,7 @@ class Engine:
                 sampler.set_up(self._base, grid)
             self.linked = programs.linked(self._base)
             values = system.shared[: model.shared]
-            self._jumping_forces = model.memo(jumping_forces, lambda: jumping_forces(model, values, q))
+            self._jumping_forces = model.memo(jumping_forces, lambda: jumping_forces(model, values))
         self.x0 = programs.coordinates.of_state(system, q, fibre, problem.t0)
         self._eventful = any(event.handler or event.stop for event in problem.events)
         self._timetable = Timetable(programs, span)
@@ -226,6 +226,7 @@ class Engine:
         if not gap <= _APART * np.abs(evaluation.outputs).max():
             raise ModelError(
                 f"With its handlers compiled, the run ends {gap:.2g} away from the one that located its events. A "
-                "handler may keep a memory, or with project=True move q off the constraints. Or else the motion is "
-                "so sensitive that rounding errors decide it, and the span must be shorter."
+                "handler may keep a memory, read a global that has changed, or with project=True move q off the "
+                "constraints. Or else the motion is so sensitive that rounding errors decide it, and the span must "
+                "be shorter."
             )

@@ -25,26 +25,26 @@ def _own_terms(terms: list[TracedTerm]) -> Iterator[TracedTerm]:
     return (term for term in terms if not term.continuous and has_switches(term))
 
 
-def jumping_forces(model: Model, parameters: Array, q: Array) -> list[str]:
-    """A warning for each force or rate that jumps as the state changes, at those parameters. q is a run's start."""
+def jumping_forces(model: Model, parameters: Array) -> list[str]:
+    """A warning for each force or rate that jumps as the state changes, at those parameters."""
     return [
         f"{capital(term.name(0))} jumps at some states. Where the run crosses one, its derivatives leave out that the "
         "jump comes sooner or later, and may be far off at any h. Smooth it, as with np.tanh, or let a dm.Event switch "
         "an auxiliary state that it reads."
         for term in _own_terms([*model.forces, *model.rates.values()])
-        if shown_to_jump(_of_whole_state(model, term, parameters, q))
+        if shown_to_jump(_of_whole_state(model, term, parameters))
     ]
 
 
-def _of_whole_state(model: Model, term: TracedTerm, parameters: Array, start: Array) -> TracedTerm:
+def _of_whole_state(model: Model, term: TracedTerm, parameters: Array) -> TracedTerm:
     """A random sum of the term's results. Its q stands for the term's q, v and auxiliary states together."""
     q, v, t, shared, own = term.function.sx_in()
     states = 0 if term.auxiliary is None else term.auxiliary.shape[1]
     z = ca.SX.sym("z", states)
     position = q
-    if model.mechanism and any(joint._ball for joint in parts_of(model).joints):
-        # A rotation vector wraps at half a turn, so the bodies stay near their first attitudes.
-        near = ca.DM(start[term.on[0]].ravel()) + 0.2 * ca.tanh(q)
+    if model.mechanism:
+        # Angles and rotation vectors wrap at half a turn, so the bodies keep near their attitudes as assembled.
+        near = ca.DM(np.pad(parts_of(model).quaternions[term.on[0]], ((0, 0), (3, 0))).ravel()) + 0.2 * ca.tanh(q)
         position = ca.vertcat(*(q[k] if k % model.size < 3 else near[k] for k in range(q.numel())))
     values = term.function(position, v, t, ca.DM(parameters), ca.vertcat(own[: own.numel() - states, :], z))
     total = ca.dot(ca.DM(np.random.default_rng(0).uniform(1, 2, values.numel())), ca.vec(values))

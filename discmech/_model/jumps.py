@@ -35,7 +35,7 @@ def may_jump(term: TracedTerm) -> bool:
 
 def shown_to_jump(term: TracedTerm) -> bool:
     """True if a jump in q was found. A switch that the trials never met counts for none."""
-    return _may_jump(term, if_unseen=False)
+    return _may_jump(term, shown=True)
 
 
 def has_switches(term: TracedTerm) -> bool:
@@ -44,7 +44,7 @@ def has_switches(term: TracedTerm) -> bool:
     return any(function.instruction_id(k) in _SWITCHES for k in range(function.n_instructions()))
 
 
-def _may_jump(term: TracedTerm, *, if_unseen: bool = True) -> bool:
+def _may_jump(term: TracedTerm, *, shown: bool = False) -> bool:
     if term.continuous or not has_switches(term):
         return False
     arguments = term.function.sx_in()
@@ -66,9 +66,9 @@ def _may_jump(term: TracedTerm, *, if_unseen: bool = True) -> bool:
             """The switch's own setting at each point, and the term's value with it set to `side`."""
             return evaluate(function, points, np.full(len(points), number), side + np.zeros(len(points))).T
 
-        verdict = _jumps_across(at, states, n, random)
+        verdict = _jumps_across(at, states, n, random, shown)
         # An angle whose branch cut was never met, as that of a bond, is taken to have none.
-        if verdict or (verdict is None and if_unseen and graph.nodes[node].op != ca.OP_ATAN2):
+        if verdict or (verdict is None and not shown and graph.nodes[node].op != ca.OP_ATAN2):
             return True
     return False
 
@@ -129,7 +129,9 @@ def _branch(op: int, operands: list[Any], value: Any, side: Any) -> tuple[Any, A
 
 
 @np.errstate(all="ignore")
-def _jumps_across(at: Callable[..., Array], states: Array, n: int, random: np.random.Generator) -> bool | None:
+def _jumps_across(
+    at: Callable[..., Array], states: Array, n: int, random: np.random.Generator, shown: bool
+) -> bool | None:
     """Whether the two branches of a switch differ where it switches, or None if that was never seen."""
     ends = states.copy()
     ends[:, :n] = random.permutation(states[:, :n])
@@ -150,6 +152,8 @@ def _jumps_across(at: Callable[..., Array], states: Array, n: int, random: np.ra
         return np.asarray(np.abs(at(points, other)[1] - at(points, side)[1]))
 
     here, nearby = np.fmin(gap(a), gap(b)), np.fmax(gap(a - aside), gap(b + aside))
+    if shown:  # another switch at the same place may make up for this one
+        here = np.fmin(here, np.abs(at(b, other)[1] - at(a, side)[1]))
     noise = 1e3 * EPSILON * np.fmax(*(np.abs(at(x, side)[1]) for x in (a - aside, b + aside)))
     # Where another switch hides this one, the branches agree nearby too, and that shows nothing.
     return bool((here > 1e-6 * nearby + noise).any()) if (nearby > 0).any() else None

@@ -49,6 +49,20 @@ def test_a_force_on_a_ball_joint_is_sound():
     check_derivatives(mechanism.problem(t_end=0.1), h=0.02)
 
 
+def test_on_a_hinge_a_stop_is_sound_and_dry_friction_is_not():
+    def swung(force):
+        hinge = dm.joints.Revolute("ground", "a", at=[0, 0, 0], axis=[0, 1, 0], name="hinge")
+        mechanism = dm.Mechanism(
+            [dm.Body("a", 1, [1, 2, 2], [1, 0, 0])], [hinge], forces=[force], parameters={"end": 0.1}
+        )
+        return dm.flow(mechanism.problem(t_end=0.3, joint_velocities={"hinge": 1}), "joint-rk4", h=0.02)
+
+    stop = dm.forces.JointLimit("hinge", upper=lambda t, end: end, stiffness=100, damping=1)
+    assert swung(stop).jacobian()[1]["parameters"]["end"][-1, 0] > 0.1
+    with pytest.warns(dm.ModelWarning, match="'dry' jumps at some states"):
+        swung(dm.forces.Force(lambda hinge: -np.sign(hinge.velocity), joints="hinge", name="dry")).jacobian()
+
+
 def test_a_parameter_that_only_switches():
     f = pushed(lambda q, v, t, off, push: [np.where(t < off, push, 0)], off=0.5, push=1.0)
     f.jacobian(wrt=["x0", "push"])
