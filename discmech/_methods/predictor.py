@@ -16,8 +16,6 @@ from .._compile.tracing.symbol import SX, Operand, elements
 from .roles import Role
 from .scheme import Scheme
 
-#: How many backward differences are kept, counting the solution itself.
-_DEPTH = 5
 #: The solutions count as smooth while their second difference is below this share of their size.
 _SMOOTH = 0.1
 #: A further difference is used while it is below this share of the one before.
@@ -44,19 +42,20 @@ def _differences(x: SX, first_guess: SX, history: Sequence[View]) -> list[SX]:
 class Predictor:
     """Extrapolates the solutions x of past steps, to as high an order as their differences go on falling.
 
-    `onward` makes a first guess from the last x alone. The differences are those of its error.
+    `onward` makes a first guess from the last x alone. The differences are those of its error. It keeps `depth` of
+    them, counting the solution itself.
     """
 
-    def __init__(self, scheme: Scheme, x: View, onward: Callable[[SX], SX]) -> None:
+    def __init__(self, scheme: Scheme, x: View, onward: Callable[[SX], SX], depth: int = 5) -> None:
         memory = scheme.memory
         self._x, self._onward = x, onward
         self.history = [
             scheme.carry(f"history_{k}", memory.like(x), Role(odd=True, h_power=k + 1, guess=True))
-            for k in range(_DEPTH)
+            for k in range(depth)
         ]
         #: How many of the differences the next guess uses, or zero after a rough step.
         self.smooth = scheme.carry("smooth", memory.field(), Role(guess=True))
-        self._sizes = memory.field(1, _DEPTH - 1)
+        self._sizes = memory.field(1, depth - 1)
 
     def guess(self) -> SX:
         return self._extrapolated([field.x for field in self.history], self._onward(self.history[0].x))

@@ -49,7 +49,8 @@ def passed_limits(parts: Parts) -> Watched:
     def describe(peaks: Peaks) -> str | None:
         passed = []
         for k, excess in peaks.items():
-            side = int(excess.argmax())
+            if not excess[side := int(excess.argmax())]:
+                continue
             limit, size = ranges[k][side], max(abs(x) for x in ranges[k] if np.isfinite(x))
             if excess[side] > _ALLOWANCE * (size or 1.0):
                 reached = limit + (2 * side - 1) * excess[side]

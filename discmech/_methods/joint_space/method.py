@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from ..._model.model import Model
 from ..._multibody.custom import Custom
 from ..._multibody.joints import Free, Planar
 from ..._multibody.jointspace.regularisation import spanning_tree
-from ..._multibody.jointspace.tree import Tree
 from ..method import Method
 from ..runge_kutta.explicit import CLASSICAL, Classical
 from ..runge_kutta.method import RungeKutta, tableau_of
@@ -24,12 +24,13 @@ from .runge_kutta import JointRungeKutta
 from .variational import JointVariational, NotTermwiseError
 
 
-def _may_hide_symmetry(tree: Tree) -> bool:
+def _may_hide_symmetry(model: Model) -> bool:
     """A momentum is exact if its symmetry acts linearly on the coordinates, as a motion of a joint on the ground does.
 
     But a link without rotational inertia may move otherwise than the rest. And a motion need not act linearly on a
     custom joint's coordinates, nor on those that place the ground in the axes of a body.
     """
+    tree = spanning_tree(model)[0]
     for group in tree.groups:
         joint, roots = group.mobilizer.joint, group.links[tree.parent[group.links] < 0]
         nonlinear = isinstance(joint, Custom) or (group.mobilizer.backwards and isinstance(joint, Free | Planar))
@@ -81,7 +82,9 @@ class InJointSpace(Method):
         super().__init__(name, self._tableau.order, ())
 
     def _preserved(self, model: Model) -> frozenset[str]:
-        hidden = self._variational and model.mechanism and _may_hide_symmetry(spanning_tree(model)[0])
+        hidden = (
+            self._variational and model.mechanism and model.memo(_may_hide_symmetry, partial(_may_hide_symmetry, model))
+        )
         return super()._preserved(model) - ({"momentum"} if hidden else set())
 
     def _build(self, model: Model) -> Scheme:

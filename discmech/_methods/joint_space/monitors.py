@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 
 from ..._checks import Array
-from ..._compile.ir.program import Clear, If, Program
+from ..._compile.ir.program import Clear, Fallback, Program
 from ..._compile.tracing.symbol import SX
 from ..._model.layout import Layout
 from ..._multibody.jointspace.scales import Scales
@@ -86,4 +86,4 @@ def watch_singular_positions(layout: Layout, equations: TreeEquations, kink: SX,
         [factor, inertia.compliances(middle), equations.set_motion(None), factor, inertia.compliances(start)],
         memory.assign({peaks: ca.fmax(peaks.x, error)}),
     ]
-    return [Clear(kinked), memory.assign(add={kinked: kink > _ERROR}), If(kinked, compare)]
+    return [Clear(kinked), memory.assign(add={kinked: kink > _ERROR}), Fallback(kinked, compare)]

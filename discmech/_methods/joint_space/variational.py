@@ -31,6 +31,8 @@ from .base import InJoints
 from .equations import TreeEquations
 from .monitors import watch_fast_bases, watch_singular_positions
 
+#: How many past steps the guess follows. The mass matrix gains only a few digits an iteration, so it pays to go far.
+_DEPTH = 9
 #: A coordinate counts as at most this many of its units in Newton's tolerance, so that it cannot loosen the others'.
 _FAR = 1e3
 
@@ -68,7 +70,7 @@ class JointVariational(InJoints):
         weight, inverse = (memory.constant(x[:, None]) for x in (scales.weights, 1 / scales.weights))
         increments = memory.field(tree.size, len(self._nodes) - 1)
         self._unknowns = Unknowns(increments, weight, inverse, memory.constant(shift[:, None]) if shift.any() else None)
-        self._predictor = Predictor(self, increments, lambda x: ca.DM(continuation(self._nodes)) @ x)
+        self._predictor = Predictor(self, increments, lambda x: ca.DM(continuation(self._nodes)) @ x, _DEPTH)
 
         assert isinstance(analysis.rule, Quadrature) and isinstance(analysis.force_rule, Quadrature | LinearForces)
         both = analysis.rule, analysis.force_rule
