@@ -174,9 +174,8 @@ class Motion:
     @property
     def first_chunk(self) -> int:
         """How many steps are sure to be quick, before any has been timed."""
-        return (
-            max(1, _QUICK // (1 + self.step.executed)) if self._counted and self.compiled and not self._control else 1
-        )
+        known = self._counted and self.compiled and not self._control
+        return max(1, _QUICK // (1 + self.step.executed)) if known else 1
 
     def tune(self) -> None:
         """Make the steps now as fast as those of a long run become."""

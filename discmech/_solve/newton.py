@@ -67,6 +67,8 @@ class StoppingTest:
             self.measure += memory.assign(add={slack: ca.dot(jacobian.scales[field.start].x, left**2)})
 
         tolerances = _TOLERANCES * (ca.sqrt(reference.x) + ca.sqrt(size.x))
+        #: The share of the tolerance that is due to x, and not to what x is added to.
+        self.own_share = ca.mmin(_TOLERANCES * ca.sqrt(size.x) / (tolerances + _TINY))
         #: The squared correction in units of its tolerance, and the same of the last one that was taken.
         self.error = ca.mmax((change.x + ca.vertcat(slack.x, 0)) / (tolerances**2 + _TINY))
         self.last = memory.field()

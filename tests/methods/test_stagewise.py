@@ -99,6 +99,19 @@ def test_what_the_iteration_leaves_does_not_add_up():
     assert_close(run.momentum["Lz"] / run.momentum["Lz"][0], 1, 1.5e-14)
 
 
+def test_a_rotor_that_has_turned_for_long_loosens_nothing():
+    def top(q, v):
+        spin = v[2] + v[1] * np.cos(q[0])
+        return 0.65 * (v[0] ** 2 + (np.sin(q[0]) * v[1]) ** 2) + 0.35 * spin**2 - 2 * np.cos(q[0])
+
+    system = dm.System(3, top)
+    near, far = (
+        dm.integrate(dm.Problem(system, q0=[0.8, 0, angle], v0=[0, 0.3, 6], t_end=600), "galerkin8", h=0.03)
+        for angle in (0, 1e6)
+    )
+    assert_close(far.q[:, 0], near.q[:, 0], 1e-12)
+
+
 def test_a_users_rule_takes_the_same_route_if_its_coefficients_are_constant():
     def halves(L, q0, middle, q1, h, share=lambda h: 0.5):
         a, b = share(h), 1 - share(h)

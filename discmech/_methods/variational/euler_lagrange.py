@@ -67,7 +67,7 @@ class Variational(Method):
     """The method of the discrete Lagrangian `rule(L, q0, q1, h)`, which approximates the action of a step.
 
     `nodes` adds stages at those fractions of the step, and the rule then takes `(L, q0, *stages, q1, h)`.
-    Stagewise satisfy the constraints. Further arguments are filled by name: `t`, the time at q0, or a parameter.
+    Stages satisfy the constraints. Further arguments are filled by name: `t`, the time at q0, or a parameter.
 
     `L(q, v)` supplies the time and the parameters by itself. `L["slow"]` is a named part of it, and `L["a", "b"]` the
     sum of two. `L.dq(q, v)` and `L.dv(q, v)` are its gradients, or a part's.

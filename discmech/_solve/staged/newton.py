@@ -27,6 +27,9 @@ _FAR, _NEAR = 1e12, 1e6
 #: The error that the iteration leaves is alike from step to step, and would make the energy drift. So it goes on past
 #: the test, until that error is estimated at this share of the tolerance.
 _LEFT = 1e-4
+#: The tolerance grows with the positions, as of a rotor that has turned for long, though the equations may not depend
+#: on them. So that share falls with the increments' share of the tolerance, between these bounds.
+_SHORT, _SHORTEST = 1e-2, 1e-9
 
 
 class StagedNewton(Newton):
@@ -111,21 +114,20 @@ class StagedNewton(Newton):
     def _progress(self) -> tuple[dict[View, float], dict[View, SX]]:
         """What to put before the first iteration and after each, to say whether to go on. All sizes are squares."""
         test, count = self._single_test, self.iterations.x
-        before_last, rate, left, passes = (self._memory.field() for _ in range(4))
-        # A correction that passes is partly rounding error, so the earlier ones know the rate better.
+        before_last, rate, left = (self._memory.field() for _ in range(3))
+        # The first correction shows no rate. One that passes is partly rounding error, so the earlier ones know better.
+        shown = ca.if_else(count, test.error / test.last.x, _CONTRACTION)
         afresh = ca.logic_or(test.unsolved, count < 2)
-        new_rate = ca.fmin(ca.if_else(afresh, _CONTRACTION, rate.x), test.error / test.last.x)
+        new_rate = ca.fmin(ca.if_else(afresh, _CONTRACTION, rate.x), shown)
         new_left = new_rate * ca.if_else(afresh, test.error, ca.fmin(test.error, left.x))
+        enough = _LEFT / _SHORT * ca.fmin(ca.fmax(test.own_share, _SHORTEST), _SHORT)
         shrinks = test.error < _CONTRACTION**2 * before_last.x
-        # After few iterations that rate may be rounding error too.
-        polishes = (new_left > _LEFT**2) * (4 * passes.x < count)
-        return {before_last: np.inf, test.last: np.inf, passes: 0}, {
-            self._going: test.finite * ca.if_else(test.unsolved, shrinks, polishes),
+        return {before_last: np.inf, test.last: np.inf}, {
+            self._going: test.finite * shrinks * ca.logic_or(test.unsolved, new_left > enough**2),
             before_last: test.last.x,
             test.last: test.error,
             rate: new_rate,
             left: new_left,
-            passes: passes.x + 1 - test.unsolved,
         }
 
     def _furthest_from_solved(self, w: Array) -> str | None:
