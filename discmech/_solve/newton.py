@@ -164,12 +164,15 @@ class Newton:
         """A quasi-Newton iteration from the guess, with programs for a matrix that is only near the Jacobian.
 
         `factor` is executed once, after the first residual. The same tests accept x, but this gives up and sets
-        `failed` as soon as a correction shrinks less than fourfold.
+        `failed` once the corrections shrink by less than about eightfold in two iterations.
         """
         test = self._test
+        # They often shrink by much and by little in turn, so a large one is remembered, at half its size each time.
+        remembered = ca.if_else(test.last.x < np.inf, ca.fmax(test.error, test.last.x / 4), test.error / _STALL**2)
+        safeguards = _Safeguards(test.finite, test.finite, findings={test.last: remembered})
         iteration: Program = [
             [self.residual, If(self._factor, factor), substitute, test.measure],
-            self._correct(test, _Safeguards(test.finite, test.finite), [self._at_round_off, Clear(self._going)]),
+            self._correct(test, safeguards, [self._at_round_off, Clear(self._going)]),
         ]
         initial = {self._going: 1, self._factor: 1, self.iterations: 0, test.last: np.inf}
         return [self._memory.assign(initial), While(self._going, iteration)]
