@@ -87,7 +87,7 @@ def test_good_guesses_leave_few_iterations(monkeypatch):
         stats = dm.integrate(double_pendulum(), Galerkin(4), h=0.055, save_every=10**6).stats
         return stats.newton_iterations / stats.steps
 
-    assert iterations() < 7.2
+    assert iterations() < 6.7
     exact_jacobian_alone(monkeypatch)
     assert iterations() < 4.2
 

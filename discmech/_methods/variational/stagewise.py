@@ -8,18 +8,19 @@ node k, and the increment and the constraint at the node k + 1.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._checks import Array
 from ..._compile.ir.memory import View
 from ..._compile.ir.program import Clear, Program
 from ..._compile.ir.replicas import Replicas
 from ..._compile.tracing.graph import Graph, free_symbols, read_by, rounded
-from ..._compile.tracing.symbol import SX, Operand
+from ..._compile.tracing.symbol import SX, Operand, elements
 from ..._model.bound import BoundTerm
 from ..._model.model import momentum, pull_back
 from ..._solve.elements import Element, Multipliers, Unknowns
@@ -74,6 +75,14 @@ def _has_constant_mass(L: BoundTerm, dv: SX) -> bool:
     return bool(L.at(dv, L.q, None, L.t).is_zero())
 
 
+def _masked(mask: NDArray[np.bool_], value: SX) -> SX:
+    return ca.sparsify(ca.DM(mask.astype(float))) * value
+
+
+def _expressions(steps: Iterable[Assignment | Clear]) -> list[SX]:
+    return [value for step in steps if isinstance(step, Assignment) for value in step.values.values()]
+
+
 class Stagewise:
     """The equations of a scheme that has no auxiliary states and no velocity constraints."""
 
@@ -99,8 +108,8 @@ class Stagewise:
         #: The multipliers of all the stages, as the scheme carries them, and those of one.
         self.multipliers: list[Multipliers] = []
         self._single: list[Multipliers] = []
-        # The coordinates of a block, in each intermediate, that some term reads or adds to.
-        self._used = {field: np.zeros(layout.model.size, dtype=bool) for field in self._intermediates}
+        # The coordinates of a block, in each intermediate, that some term adds to.
+        self._written = {field: np.zeros(layout.model.size, dtype=bool) for field in self._intermediates}
         self._impulses: list[View] = []
         self._terms: list[Assignment] = []
         self._values: list[Assignment] = []
@@ -113,8 +122,8 @@ class Stagewise:
             self._add_load(F, F.value, ca.SX(F.v.numel(), 1), rough=True)
         for g in layout.constraints:
             self._add_constraint(g)
-        self._equations = self._assemble()
         self._lagrangian = {L: self._at_point(L, L.value) for L in layout.lagrangian}
+        self._equations = self._assemble()
 
     def _combination(self, matrix: Array, field: View, scale: Operand = 1) -> SX:
         """For the kth replica, the sum of each replica of the field times its entry in the kth row, and the scale.
@@ -124,46 +133,33 @@ class Stagewise:
         used = np.flatnonzero(matrix.any(axis=0)).tolist()
         return self._replicas.columns(field)[:, used] @ (scale * self._replicas.constant(matrix[:, used]))
 
-    def _note(self, expression: SX, *views: View) -> None:
-        for view in views:
-            self._mark(view, read_by(expression, view.x))
-
-    def _mark(self, view: View, entries: Sequence[int]) -> None:
-        [field] = [field for field in self._used if field.start == view.start]
-        self._used[field][np.array(entries, dtype=np.int64) % field.width] = True
-
-    def _only_used(self, field: View, value: SX) -> SX:
-        return ca.sparsify(ca.DM(self._used[field].astype(float))) * value
+    def _only_written(self, field: View, value: SX) -> SX:
+        return _masked(self._written[field], value)
 
     def _add_term(self, term: BoundTerm, values: dict[View, SX]) -> None:
-        shares = {field[term.on]: value for field, value in values.items() if not value.is_zero()}
-        for view, value in shares.items():
-            self._mark(view, ca.sparsify(value).row())
-        if shares:
+        for field, value in values.items():
+            self._written[field][np.array(ca.sparsify(value).row(), dtype=np.int64) % field.width] = True
+        if shares := {field[term.on]: value for field, value in values.items() if not value.is_zero()}:
             self._terms.append(Assignment(shares, term.name, adds=True))
 
     def _at_point(self, term: BoundTerm, expression: SX) -> SX:
-        q, v = self._q[term.on], self._v[term.on]
-        self._note(value := term.at(expression, q.x, v.x, self._t_point), q, v)
-        return value
+        return term.at(expression, self._q[term.on].x, self._v[term.on].x, self._t_point)
 
     def _add_lagrangian(self, L: BoundTerm) -> None:
         dq, dv, u, v = ca.gradient(L.value, L.q), L.derive(momentum), self._u[L.on], self._v[L.on]
         mass = L.at(L.mass, self._end[L.on].x, v.x, self._t_end)
-        self._note(mass, v)
         self._diagonal.append(Element({u: mass @ u.x}, L.name))
         if not _has_constant_mass(L, dv):
             return self._add_load(L, dq, dv)
         # Where ∂L/∂v = M v, the sum over the points can be taken once and for all.
-        kick, each = self._kick[L.on], np.eye(self._replicas.count)
-        self._note(inertial := L.at(dv, L.q, kick.x, L.t), kick)
-        self._add_term(L, {self._inertial: inertial})
+        self._add_term(L, {self._inertial: L.at(dv, L.q, self._kick[L.on].x, L.t)})
+        each = np.eye(self._replicas.count)
         self._add_load(L, dq, ca.SX(*dv.shape), also=[(each[:, :, None] * each[0], mass)])
 
     def _add_load(self, term: BoundTerm, dq: SX, dv: SX, *, rough: bool = False, also: Sequence[Coupling] = ()) -> None:
         """Add a term with ∂L/∂q + F = dq and ∂L/∂v = dv, which may `also` have another share of the Jacobian."""
         n, q, v = term.q.numel(), self._q[term.on], self._v[term.on]
-        self._note(loads := self._weight * term.at(ca.vertcat(dq, dv), q.x, v.x, self._t_point), q, v)
+        loads = self._weight * term.at(ca.vertcat(dq, dv), q.x, v.x, self._t_point)
         self._add_term(term, {self._force: loads[:n], self._momentum: loads[n:]})
         if term in self._scheme.work:
             self._powers[term] = self._weight * self._at_point(term, self._scheme.layout.powers[term])
@@ -189,62 +185,63 @@ class Stagewise:
         reaction = term.at(pull_back(g, term.q, impulse.x), start.x, None, self._t_start)  # Gₖᵀλₖ
         self._add_term(term, {self._reaction: reaction})
         self._values.append(Assignment({y: term.at(g, end.x, None, self._t_end)}, term.name))  # g(qₖ₊₁) = 0
-        self._note(reaction, start)
         if term in scheme.work:
             dg_dt = term.at(scheme.layout.powers[term], start.x, None, self._t_start)
             self._powers[term] = ca.dot(dg_dt, impulse.x)
-            self._note(dg_dt, start)
 
         G = ca.sparsify(term.at(term.normals, end.x, None, self._t_end))
-        self._diagonal.append(Element({u: G.T @ y.x, y: G @ u.x}, term.name))
+        # A stage feels the reactions at all the nodes before it. Those at its point stand best for them.
+        self._diagonal.append(Element({u: ca.sparsify(self._at_point(term, term.normals)).T @ y.x, y: G @ u.x}))
         curvature = ca.sparsify(self._h * ca.jacobian(reaction, start.x))
         by_increments = np.einsum("kj,jl->klj", self._inverse, np.eye(s, k=-1)), curvature
         by_multipliers = np.einsum("kj,jl->klj", self._inverse, self._K), ca.sparsify(ca.jacobian(reaction, impulse.x))
         index = len(self.multipliers) - 1
         self._slopes.append(ConstraintSlopes(term.on, term.name, [by_increments], index, by_multipliers, G))
 
-    def _place(self, *, balances: bool) -> Assignment:
-        """What the terms read. Only the `balances` need the constant masses' share."""
-        q0, u = self._scheme.q.x, self._u
+    def _place(self, readers: Iterable[SX]) -> Assignment:
+        """Find as much of the positions and the velocities as these expressions read."""
+        q0, u, memory = self._scheme.q.x, self._u, self._scheme.memory
         values = {
             self._q: q0 + self._combination(self._A[:, 1:], u),
             self._v: self._combination(self._B[:, 1:], u) * self._rate,
             self._start: q0 + self._combination(np.eye(self._replicas.count, k=-1), u),
+            self._end: q0 + u.x,
+            self._kick: self._combination(_stiffness(self._w, self._B)[:-1], u) * self._rate,
         }
-        if balances:
-            values[self._kick] = self._combination(_stiffness(self._w, self._B)[:-1], u) * self._rate
-        used = {field: self._only_used(field, x) for field, x in values.items() if self._used[field].any()}
-        return Assignment(used | {self._end: q0 + u.x})
+        read = {field.start: np.zeros(u.width, dtype=bool) for field in values}
+        for symbol in elements(free_symbols(ca.vertcat(*map(ca.vec, readers)))):
+            view, entry = memory.symbols[symbol.element_hash()]
+            if view.start in read:
+                read[view.start][entry % u.width] = True
+        return Assignment({x: _masked(read[x.start], value) for x, value in values.items() if read[x.start].any()})
 
     def _sums(self, *fields: View) -> list[Assignment | Clear]:
         """Sum the terms' shares in those fields."""
         starts = {field.start for field in (*fields, *self._impulses)}
         terms = [term for term in self._terms if any(view.start in starts for view in term.values)]
-        return [*(Clear(field) for field in fields if self._used[field].any()), *terms]
+        return [*(Clear(field) for field in fields if self._written[field].any()), *terms]
 
     def _assemble(self) -> StagedEquations:
         scheme, u, s, A, B = self._scheme, self._u, self._replicas.count, self._A, self._B
         first = self._replicas.constant(np.eye(s)[0])
         balance = (
             first * scheme.p.x
-            + self._only_used(self._force, self._combination(A[:, :-1].T, self._force))
-            + self._only_used(self._momentum, self._combination(B[:, :-1].T, self._momentum)) * self._rate
-            + self._only_used(self._inertial, self._inertial.x)
-            - self._only_used(self._reaction, self._reaction.x)
+            + self._only_written(self._force, self._combination(A[:, :-1].T, self._force))
+            + self._only_written(self._momentum, self._combination(B[:, :-1].T, self._momentum)) * self._rate
+            + self._only_written(self._inertial, self._inertial.x)
+            - self._only_written(self._reaction, self._reaction.x)
         )
+        sums = self._sums(self._force, self._momentum, self._inertial, self._reaction)
         return StagedEquations(
             self._replicas,
             u,
             self._single,
             [*self._intermediates, *self._impulses],
-            place=[self._place(balances=True)],
-            evaluate=[
-                *self._sums(self._force, self._momentum, self._inertial, self._reaction),
-                Assignment({self._balance: balance}),
-            ],
+            evaluate=[self._place(_expressions([*sums, *self._values])), *sums, Assignment({self._balance: balance})],
             residuals=[Assignment({u: self._combination(self._inverse, self._balance, -self._h)}), *self._values],
             slopes=self._slopes,
             diagonal=self._diagonal,
+            place=self._place(r for element in self._diagonal for r in element.residuals.values()),
         )
 
     def solver(self, unknowns: Unknowns, reference: View) -> StagedNewton:
@@ -272,10 +269,12 @@ class Stagewise:
         replicas, assign, value = self._replicas, self._scheme.memory.assign, self._replicas.field()
         equations, wholes = self._equations, [self._scheme.unknowns, *(group.x for group in self.multipliers)]
         # By the balances, Dₛ - p₀ = Σ Dₖ - Σ Gₖᵀλₖ, and the momenta cancel in that sum.
-        force, reaction = (self._only_used(x, ca.sum2(replicas.columns(x))) for x in (self._force, self._reaction))
+        force, reaction = (self._only_written(x, ca.sum2(replicas.columns(x))) for x in (self._force, self._reaction))
+        sums = self._sums(self._force, self._momentum, self._reaction)
+        place = self._place([*_expressions(sums), *self._lagrangian.values(), *self._powers.values()])
         return [
             equations.scatter(equations.fields, wholes),
-            equations.program([self._place(balances=False), *self._sums(self._force, self._momentum, self._reaction)]),
+            equations.program([place, *sums]),
             replicas([Clear(value), [assign(add={value: L}, name=term.name) for term, L in self._lagrangian.items()]]),
             assign(add={dp: force - reaction, total: ca.sum1(force - reaction)}),
             assign(add={total: ca.sum2(replicas.columns(value))}),

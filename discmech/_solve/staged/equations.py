@@ -28,6 +28,8 @@ class Assignment:
 
     @cached_property
     def calls(self) -> list[Call]:
+        if not self.values:
+            return []
         assign = next(iter(self.values)).memory.assign
         return assign(add=self.values, name=self.name) if self.adds else assign(self.values, name=self.name)
 
@@ -63,14 +65,15 @@ class StagedEquations:
     x: View
     multipliers: Sequence[Multipliers]
     intermediates: Sequence[View]
-    #: Two lists that find the intermediates in turn. The first gives all that the `diagonal` reads.
-    place: Sequence[Assignment]
+    #: Finds the intermediates in turn.
     evaluate: Sequence[Assignment | Clear]
     #: The residuals, of x and then of each group of multipliers, keyed by those fields.
     residuals: Sequence[Assignment]
     slopes: Sequence[Slopes]
     #: Linear elements, for a matrix that couples no two stages and is near the Jacobian while the step is short.
     diagonal: Sequence[Element]
+    #: Finds the intermediates that those read.
+    place: Assignment
 
     @property
     def fields(self) -> list[View]:
@@ -81,7 +84,7 @@ class StagedEquations:
 
     @cached_property
     def evaluation(self) -> Program:
-        return self.program([*self.place, *self.evaluate])
+        return self.program(self.evaluate)
 
     def residuals_into(self, fields: Mapping[int, View]) -> list[Assignment]:
         """`fields` are replicated, and keyed by the starts of the unknowns."""
@@ -117,7 +120,7 @@ class StagedEquations:
             return round_off_after(value, *(ca.vertcat(ca.SX(0, 1), *(pair[k] for pair in found)) for k in (0, 1)))
 
         program: list[Program] = []
-        for step in (*self.place, *self.evaluate, *self.residuals):
+        for step in (*self.evaluate, *self.residuals):
             if isinstance(step, Clear):
                 program.append(Clear(twin_of(step.target)))
             else:

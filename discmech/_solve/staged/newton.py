@@ -99,7 +99,7 @@ class StagedNewton(Newton):
         }
         update = [memory.assign({x: x.x - diagonal.residuals[x.start].x}) for x in equations.fields]
         iteration: Program = [
-            If(self._factor, [equations.program(equations.place), replicas(diagonal.factor)]),
+            If(self._factor, [equations.program([equations.place]), replicas(diagonal.factor)]),
             [equations.evaluation, self._single_residuals],
             replicas([diagonal.substitute, [Clear(field) for field in totals], test.measure, update]),
             [memory.assign(totals), memory.assign(verdict | progress)],
