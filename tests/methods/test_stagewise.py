@@ -112,6 +112,20 @@ def test_a_rotor_that_has_turned_for_long_loosens_nothing():
     assert_close(far.q[:, 0], near.q[:, 0], 1e-12)
 
 
+def test_far_from_the_origin_a_stalled_iteration_does_not_spoil_newtons_guess():
+    system = dm.System(
+        2,
+        lambda q, v: v @ v / 2 - 9.81 * q[1],
+        constraints=lambda q, x: (q[0] - x) ** 2 + q[1] ** 2 - 1,
+        parameters={"x": 0},
+    )
+    near, far = (
+        dm.integrate(dm.Problem(system, q0=[x + 1, 0], parameters={"x": x}, t_end=8), "galerkin4", h=0.4)
+        for x in (0, 1e10)
+    )
+    assert_close(far.q[:, 1], near.q[:, 1], 1e-3)
+
+
 def test_a_users_rule_takes_the_same_route_if_its_coefficients_are_constant():
     def halves(L, q0, middle, q1, h, share=lambda h: 0.5):
         a, b = share(h), 1 - share(h)

@@ -21,9 +21,9 @@ from .jacobian import StagedJacobian
 
 #: The quasi-Newton iteration gives up unless every two corrections shrink by this ratio.
 _CONTRACTION = 1 / 16
-# Corrections, in units of their tolerance, after which its matrix is factored again, and below which it has come
-# near enough for Newton's method to go on from there.
-_FAR, _NEAR = 1e12, 1e6
+# Corrections, in units of the increments' share of the tolerance, after which its matrix is factored again, and below
+# which it has come near enough for Newton's method to go on from there.
+_FAR, _NEAR = 1e13, 1e7
 #: The error that the iteration leaves is alike from step to step, and would make the energy drift. So it goes on past
 #: the test, until that error is estimated at this share of the tolerance.
 _LEFT = 1e-4
@@ -94,8 +94,8 @@ class StagedNewton(Newton):
         verdict = {
             self.failed: test.unsolved,
             self.iterations: self.iterations.x + 1,
-            self._factor: test.error > _FAR**2,
-            near: test.finite * (test.error < _NEAR**2),
+            self._factor: test.unsolved * (test.error > (_FAR * test.own_share) ** 2),
+            near: ca.logic_or(1 - test.unsolved, test.finite * (test.error < (_NEAR * test.own_share) ** 2)),
         }
         update = [memory.assign({x: x.x - diagonal.residuals[x.start].x}) for x in equations.fields]
         iteration: Program = [
