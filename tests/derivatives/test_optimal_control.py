@@ -297,6 +297,22 @@ def test_a_stationary_guess_that_is_no_minimum_is_left():
     assert abs(end) > 2 and 2 * stiffness * end == pytest.approx(20 * np.sin(end))
 
 
+def test_a_jump_in_the_cost_or_in_a_force_gets_a_warning():
+    with pytest.warns(dm.ModelWarning, match="The cost jumps at some states"):
+        dm.optimal_control(particle(), h=0.1, target=[1], cost=lambda q, v, u: u @ u + np.where(v[0] > 1.2, 100, 0))
+    system = dm.System(1, lambda q, v: v @ v / 2, forces=lambda q, v: -np.sign(v))
+    with pytest.warns(dm.ModelWarning, match="A force jumps at some states"):
+        dm.optimal_control(dm.Problem(system, q0=[0], t_end=1), h=0.1, target=[1])
+
+
+def test_a_cost_may_jump_in_time_and_have_a_kink():
+    def cost(q, v, u, t):
+        return np.where(t < 0.5, 1, 4) * (u @ u) + np.maximum(v[0] - 1.2, 0) ** 2
+
+    efforts = dm.optimal_control(particle(), h=0.1, target=[1], cost=cost).efforts
+    assert efforts[0] > -1.5 * efforts[-1] > 0
+
+
 def test_a_cost_sees_the_time_and_the_bodies():
     def cost(q, v, u, t, state):
         return u @ u + 30 * t * state.body("load").velocity[0] ** 2 + state.joint("hook").position[1] ** 2

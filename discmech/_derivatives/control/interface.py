@@ -31,11 +31,12 @@ from ..._run.progress import status_line, waiting
 from ..._run.signals import noting_ctrl_c
 from ..._run.store import fits
 from ..._warnings import recording
+from ..switches import jumping_forces
 from .coordinates import Coordinates, JointCoordinates
 from .equations import Equations, Quadrature
 from .program import INFEASIBLE, SOLVED, Solution, total_cost
 from .result import ControlError, OpenLoop, OptimalControl
-from .task import Task, checked_actuated, checked_limits, checked_target, traced_cost
+from .task import Task, checked_actuated, checked_limits, checked_target, traced_cost, warn_of_jump
 from .transcription import Guess, Steps, Transcription
 from .verdict import require_replayed, require_solved, warn_of_exploited_error, warn_of_long_steps
 
@@ -109,6 +110,8 @@ def optimal_control(
             traced_cost(c, _effort if cost is None else cost, "the cost", efforts=True),
             None if final_cost is None else traced_cost(c, final_cost, "the final cost", efforts=False),
         )
+        if jumping_forces(system.model, system.shared[: system.model.shared]):
+            warn_of_jump("a force")
         first = _checked_guess(c, guess)
         equations = Equations(c, driven, rule, in_joints=isinstance(method, InJointSpace))
         transcription = Transcription(equations, task, steps, first)

@@ -17,8 +17,11 @@ from ..._compile.tracing.agreement import Tracing
 from ..._compile.tracing.symbol import SymbolArray, symbols
 from ..._compile.tracing.trace import call, capital, named_arguments, require_agreement
 from ..._errors import ModelError, unknown
+from ..._model.jumps import shown_to_jump
+from ..._model.model import TracedTerm
 from ..._problem.control import Controller
 from ..._run.control.sample import Law
+from ..._warnings import warn
 from .coordinates import Coordinates, Names
 
 Mask = NDArray[np.bool_]
@@ -128,7 +131,24 @@ def traced_cost(coordinates: Coordinates, function: Callable[..., Any], name: st
     if value.numel() != 1:
         raise ModelError(f"{capital(name)} must return one number, but it returns shape {found}.")
     require_agreement(Tracing(on_flat, arguments, {}, inputs, value), name)
-    return ca.Function("cost", [inputs], [ca.densify(value)])
+    cost = ca.Function("cost", [inputs], [ca.densify(value)])
+
+    # As a term whose q is all that the optimiser moves. A jump in time does no harm.
+    x, t, none = ca.SX.sym("x", ends[-1]), ca.SX.sym("t"), ca.SX(0, 1)
+    moved, fixed = ca.SX(x), law.parts["parameters"]
+    moved[ends[2]] = t
+    moved[ends[2] + fixed.start : ends[2] + fixed.stop, :] = ca.DM(coordinates.system.shared[: model.shared])
+    whole = ca.Function("term", [x, none, t, none, none], [cost(moved)])
+    if shown_to_jump(TracedTerm(whole, np.zeros((1, 1), dtype=np.int64), np.zeros((1, 0)), str)):
+        warn_of_jump(name)
+    return cost
+
+
+def warn_of_jump(name: str) -> None:
+    warn(
+        f"{capital(name)} jumps at some states. The optimiser follows slopes and does not see a jump, so its answer "
+        "may be no minimum. Smooth it, as with np.tanh, or keep the motion on one side of it with limits."
+    )
 
 
 class Task(NamedTuple):
