@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import casadi as ca
 import numpy as np
@@ -33,7 +34,8 @@ class PathMonitor(Protocol):
     def __call__(self, w: Array) -> str | None: ...
 
 
-class PeakReader(NamedTuple):
+@dataclass(frozen=True)
+class PeakReader:
     """One of the model's monitors, with the fields of its terms' largest values. It gives warnings from a workspace."""
 
     monitor: Monitor
