@@ -126,6 +126,12 @@ def test_far_from_the_origin_a_stalled_iteration_does_not_spoil_newtons_guess():
     assert_close(far.q[:, 1], near.q[:, 1], 1e-3)
 
 
+@pytest.mark.parametrize("degree", [6, 12])
+def test_rounding_the_coefficients_leaves_the_mass_as_it_is(degree):
+    free = dm.Problem(dm.System(1, lambda q, v: 0.65 * v @ v), q0=[0], v0=[1], t_end=1)
+    assert abs(dm.integrate(free, Galerkin(degree), h=1 / 32).q[-1, 0] - 1) < 4e-15
+
+
 def test_a_users_rule_takes_the_same_route_if_its_coefficients_are_constant():
     def halves(L, q0, middle, q1, h, share=lambda h: 0.5):
         a, b = share(h), 1 - share(h)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import casadi as ca
 import numpy as np
@@ -53,10 +54,19 @@ def _with_exact_sums(matrix: Array, total: float) -> Array:
     return rows
 
 
-def _stiffness(weights: Array, B: Array) -> Array:
+def _stiffness(weights: Array, B: Array, nodes: Array) -> Array:
     """The matrix H = Bᵀ diag(w) B without its first column, exactly symmetric and with columns that add up to zero."""
     H = B.T * weights @ B
-    H = _on_grid((H + H.T) / 2, np.abs(H).max())[:, 1:]
+    H = _on_grid((H + H.T) / 2, largest := np.abs(H).max())[:, 1:]
+    # A steady motion feels the mass times cᵀHc, which is far less than the entries. A few roundings' worth on the
+    # diagonal makes up for what it has lost, each entry more finely than the one before.
+    exact, most = np.vectorize(Fraction, otypes=[object]), 8 * np.spacing(largest)
+    c = exact(nodes[1:])
+    lost = exact(weights) @ (exact(B[:, 1:]) @ c) ** 2 - c @ exact(H[1:]) @ c
+    for k in reversed(range(len(c))):
+        change = float(_on_grid(np.clip(float(lost / c[k] ** 2), -most, most), largest))
+        H[k + 1, k] += change
+        lost -= Fraction(change) * c[k] ** 2
     H[0] = [math.fsum(-column[1:]) for column in H.T]
     return H
 
@@ -90,7 +100,7 @@ class Stagewise:
         self._scheme, layout, nodes = scheme, scheme.layout, np.array(scheme.nodes)
         self._replicas = replicas = Replicas(scheme.memory, scheme.stages)
         self._w, self._A, self._B = rule.weights, _with_exact_sums(rule.A, 1), _with_exact_sums(rule.B, 0)
-        self._K = scheme.inertia
+        self._H, self._K = _stiffness(rule.weights, rule.B, nodes), scheme.inertia
         self._inverse: Array = np.asarray(np.linalg.inv(self._K), dtype=float)
         self._h, self._rate = scheme.h.x, rounded(1 / scheme.h.x)
         self._weight = replicas.constant(self._w) * self._h
@@ -206,7 +216,7 @@ class Stagewise:
             self._v: self._combination(self._B[:, 1:], u) * self._rate,
             self._start: q0 + self._combination(np.eye(self._replicas.count, k=-1), u),
             self._end: q0 + u.x,
-            self._kick: self._combination(_stiffness(self._w, self._B)[:-1], u) * self._rate,
+            self._kick: self._combination(self._H[:-1], u) * self._rate,
         }
         read = {field.start: np.zeros(u.width, dtype=bool) for field in values}
         for symbol in elements(free_symbols(ca.vertcat(*map(ca.vec, readers)))):
