@@ -24,11 +24,16 @@ def terminal(monkeypatch, capsys):
     return lambda: capsys.readouterr().err
 
 
+def displays():
+    """The clocks' own threads. Rich starts another, which it leaves to end by itself."""
+    return sum(thread.name.endswith("(_show)") for thread in threading.enumerate())
+
+
 def is_shown():
-    before = threading.active_count()
+    before = displays()
     with compiling():
         clock.report("working", 0.5)
-        return threading.active_count() > before
+        return displays() > before
 
 
 def test_any_call_that_compiles_shows_its_stage(terminal, monkeypatch):
@@ -66,9 +71,9 @@ def test_it_is_silent_on_request_in_workers_under_a_bar_and_in_a_pipe(terminal, 
 
 
 def test_an_error_ends_the_display(terminal):
-    before = threading.active_count()
+    before = displays()
     with pytest.raises(KeyboardInterrupt), compiling():
         clock.report("working")
         raise KeyboardInterrupt
-    assert threading.active_count() <= before
+    assert displays() <= before
     assert is_shown()
