@@ -92,12 +92,14 @@ class JointVariational(InJoints):
     def _solve(self) -> Program:
         memory, unknowns, equations = self.memory, self._unknowns, self._equations
         reference, units = memory.field(1, 2), memory.constant(self._scales.units[:, None])
+        # The cheap iteration leaves a share of its tolerance, always on one side. So a wound angle must not widen that.
+        far = _FAR if equations.multipliers else np.pi
         measure: list[Program] = [Clear(reference)]
         for group in self._tree.groups:
             x, unit, ball = self.x[group.configuration].x, units[group.freedoms].x, group.mobilizer.joint._ball
             if ball and not equations.on_bodies:  # the distance flown rounds nothing, so it must not loosen the test
                 x = 0 * x
-            size = unit + ca.fmin(ca.fabs(ca.vertcat(x[:-4, :], ca.SX(3, 1)) if ball else x), _FAR * unit)
+            size = unit + ca.fmin(ca.fabs(ca.vertcat(x[:-4, :], ca.SX(3, 1)) if ball else x), far * unit)
             measure += memory.assign(add={reference: squared_norms(unknowns.weight[group.freedoms].x, size)})
 
         self._newton = newton = CondensedNewton(

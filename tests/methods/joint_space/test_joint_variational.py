@@ -212,6 +212,16 @@ def test_a_wheel_counts_its_turns_at_any_speed():
     assert_close(run.q[:, 3], np.cos(250 * run.t), 1e-12)
 
 
+def test_a_rotor_that_has_turned_far_gives_the_energy_no_drift():
+    bodies = [dm.Body("a", 1, [0.1] * 3), dm.Body("b", 1, [0.1, 0.12, 0.15]), dm.Body("c", 2, [0.8, 0.8, 0.7], Z / 10)]
+    ends = [("ground", "a", Z), ("a", "b", X), ("b", "c", Z)]
+    links = [joints.Revolute(parent, child, at=0 * X, axis=axis, name=child) for parent, child, axis in ends]
+    start = {"joint_positions": {"b": 0.8, "c": 1e3}, "joint_velocities": {"a": 0.3, "c": 6}}
+    problem = dm.Mechanism(bodies, links).problem(t_end=1500, **start)
+    energy = dm.integrate(problem, "joint-galerkin6", h=0.03, save_every=500).energy
+    assert abs(energy[-10:].mean() / energy[:10].mean() - 1) < 2e-14
+
+
 def test_a_step_that_is_too_long_fails_and_takes_no_root_that_is_turns_away():
     with pytest.raises(dm.StepError, match="did not converge, least of all for joint") as caught:
         dm.integrate(dm.models.chain(30, "revolute"), "joint-del", h=0.02, t_end=20)
