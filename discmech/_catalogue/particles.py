@@ -19,7 +19,7 @@ _ROTATION = {"L": lambda q: [-q[1], q[0]]}
 def kepler(eccentricity: float = 0.6) -> Problem:
     """An orbit of period 2π about a fixed centre, from its nearest point, for 10 periods.
 
-    The parameter is the attraction `mu`. The momentum is `L`.
+    The `eccentricity` is at least 0 and less than 1. The parameter is the attraction `mu`. The momentum is `L`.
     """
     e = _checks.number("eccentricity", eccentricity)
     if not 0 <= e < 1:

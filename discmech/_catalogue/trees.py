@@ -44,7 +44,8 @@ def chain(n: int = 10, joint: str = "spherical") -> Problem:
 def tree(n: int = 15, joint: str = "spherical") -> Problem:
     """A binary tree of `n` links that hangs from its trunk and falls, for 10 s.
 
-    Each link carries two that are 0.8 times as long, at 0.7 rad to it. The parts are named as in `chain`.
+    Each link carries two that are 0.8 times as long, at 0.7 rad to it. `joint` and the names of the parts are as in
+    `chain`.
     """
     bodies: list[Body] = []
     hinges: list[Joint] = []

@@ -33,10 +33,12 @@ _SINGULAR = 1e-7
 class WorkspaceController(Controller):
     """Steers a floating `body` to a pose, through legs of six hinges or sliders that end in the `feet`.
 
-    `position` (of the centre of mass) and `quaternion` are the set point. Either may be a traceable function of
-    `t` and the mechanism's parameters, which is then tracked. `stiffness` and `damping` are the gains of the error
-    dynamics, in 1/s² and 1/s: for position and then for orientation, along each world axis, or two 3x3 matrices.
-    The defaults are those of Wendlandt (1997, section 4.3).
+    `body` and `feet` are names of bodies in the `mechanism`, and `period` is the time between samples.
+
+    `position` (of the centre of mass, in world axes) and `quaternion` (w, x, y, z) are the set point. Either may be a
+    traceable function of `t` and the mechanism's parameters, which is then tracked. `stiffness` and `damping` are the
+    gains of the error dynamics, per time squared and per time: for position and then for orientation, along each world
+    axis, or two 3x3 matrices. The defaults are those of Wendlandt (1997, section 4.3), for times in seconds.
 
     The feet are taken to be fixed, and other limbs to be limp. The memory holds the desired `force` and `torque`
     on the body, in its own axes.

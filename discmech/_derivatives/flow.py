@@ -39,11 +39,13 @@ _Key = tuple[str, str]
 def flow(
     problem: Problem, method: str | Method = "del", *, h: float, save_every: int = 1, period: float | None = None
 ) -> Flow:
-    """The run of a problem in steps of size `h`, as a function that can be differentiated.
+    """The run of a `problem` by a `method` in steps of size `h`, as a function that can be differentiated.
 
     It gives the first and last states, and every `save_every`-th. With a `period`, a whole multiple of h, it also
     takes efforts, and holds each row of them for that long. The derivatives are those of the discrete run, exact
     to round-off.
+
+    Returns a `Flow`. A call of it gives the states, and its `jacobian`, `jvp` and `vjp` give their derivatives too.
     """
     if not isinstance(problem, Problem):
         raise ModelError(f"flow needs a dm.Problem, but it was given {problem!r:.60}.")
@@ -56,8 +58,8 @@ class Flow:
     """What `dm.flow` returns. `t` holds the saved times, and `x0` the problem's own start.
 
     A state is the positions, then the velocities, and then any auxiliary states. For a system those are q and v,
-    flattened. A Hamiltonian has p in place of v, and a degenerate Lagrangian has q alone. For a mechanism they are
-    the arrays of its `joint_space()`, in metres and radians.
+    flattened. A Hamiltonian has p in place of v, and a degenerate Lagrangian has q alone. For a mechanism they are the
+    arrays of its `joint_space()`, with angles in radians.
 
     A call and each kind of derivative take the same three arguments. `x0` is the initial state, which is first moved
     onto any constraints. `parameters` replaces some of the problem's. `efforts` has a row for each period, and is zero
@@ -102,8 +104,9 @@ class Flow:
     ) -> tuple[Array, Derivatives]:
         """The states X, and their derivatives `J["x0"]`, `J["parameters"][name]` and, with a period, `J["efforts"]`.
 
-        Each has the shape of X followed by that of its input. In a batch, a member's derivatives are by its own
-        inputs. `wrt` chooses some of "x0", "parameters", "efforts" and the names of single parameters.
+        `x0`, `parameters` and `efforts` are as for a call. Each derivative has the shape of X followed by that of its
+        input. In a batch, a member's derivatives are by its own inputs. `wrt` chooses some of "x0", "parameters",
+        "efforts" and the names of single parameters.
         """
         engine, inputs, batch = self._inputs(x0, parameters, efforts)
         places, outputs = {key: self._places[key] for key in self._chosen(wrt)}, len(self.t) * len(self.x0)
@@ -137,7 +140,8 @@ class Flow:
     ) -> tuple[Array, Callable[[Derivatives], Array]]:
         """The states X, and a function from changes of the inputs to the change of X, by forward mode.
 
-        That takes a dict with the keys of a Jacobian, where a change that is left out is zero.
+        That takes a dict with the keys of a Jacobian, where a change that is left out is zero. `x0`, `parameters` and
+        `efforts` are as for a call.
         """
         X, batch, sweep = self._linearised(x0, parameters, efforts)
 
@@ -163,7 +167,8 @@ class Flow:
         """The states X, and a function from a cost's gradient by X to its gradient by the inputs, by reverse mode.
 
         That gives a dict with the keys of a Jacobian, and arrays shaped like the inputs. So what a batch shares gets
-        the sum over its members. `wrt` chooses, as it does for `jacobian`.
+        the sum over its members. `wrt` chooses, as it does for `jacobian`. `x0`, `parameters` and `efforts` are as for
+        a call.
         """
         keys = self._chosen(wrt)
         X, batch, sweep = self._linearised(x0, parameters, efforts)

@@ -93,7 +93,10 @@ def lyapunov(
     """The `count` largest Lyapunov exponents of a run in steps of size `h`, over the whole steps that fit its span.
 
     `count=None` gives one for each dimension of the phase space that the constraints leave. The averages begin after
-    the time `transient`, in which the motion may settle on its attractor. `progress` is as for `integrate`.
+    the time `transient`, in which the motion may settle on its attractor. `problem`, `method` and `progress` are as for
+    `integrate`.
+
+    Returns a `Lyapunov`, whose `exponents` are per unit of time.
     """
     require_whole_state(problem, "lyapunov")
     settings = Settings.checked(method, h, None, 1, True, None)

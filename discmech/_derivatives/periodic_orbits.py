@@ -84,6 +84,8 @@ def periodic_orbit(
     `shift` is what the positions gain in a period, such as 2π for an angle that goes round. By default it is zero,
     but for the whole turns that a mechanism's hinges make in the guess. The search goes on to round-off if it can.
     Unless the orbit then closes within `tolerance`, as a share of its size, it raises a `ModelError`.
+
+    `problem` and `method` are as for `integrate`. Returns a `PeriodicOrbit`.
     """
     require_whole_state(problem, "periodic_orbit")
     method, steps = registry.get(method), _checks.count("steps", steps, most=_MOST_STEPS)

@@ -65,10 +65,12 @@ class State:
 
     @cached_property
     def constraints(self) -> Array:
+        """The values g(q), as one flat array."""
         return self._rows(self._model.constraints)
 
     @cached_property
     def constraint_jacobian(self) -> Array:
+        """G = ∂g/∂q, with a row for each constraint."""
         return self._matrix(self._model.constraints)
 
     @cached_property
@@ -83,6 +85,7 @@ class State:
 
     @property
     def acceleration(self) -> Array:
+        """dv/dt, from the equations of motion with their forces and constraints."""
         rate = self._solution[0].reshape(self._model.shape)
         if not self._model.hamiltonian:
             return rate

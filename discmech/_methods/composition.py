@@ -41,10 +41,10 @@ INHERITED = (
 
 
 class Composition(Method):
-    """Steps of the method `base` with the sizes w₁h, w₂h and so on.
+    """Steps of the method `base`, a name or an object, with the sizes w₁h, w₂h and so on.
 
-    `order` (4, 6, 8 or 10) picks weights that raise a symmetric method of order 2 to it. `weights` gives your
-    own, and then `order` declares what they achieve, which is checked.
+    `order` (4, 6, 8 or 10) picks weights that raise a symmetric method of order 2 to it. `weights` gives your own, and
+    then `order` declares what they achieve, which is checked. `name` is what runs and studies call the method.
     """
 
     def __init__(

@@ -34,7 +34,7 @@ class GeneralizedAlpha(Method):
 
     A vibration that is far too fast for the step shrinks by the factor `spectral_radius` in each step, in the long run.
     At 0 it is gone after three steps. At 1 nothing is damped, and the method is the trapezoidal rule, which cannot take
-    constraints.
+    constraints. `name` is what runs and studies call the method.
     """
 
     _composable = False

@@ -44,7 +44,7 @@ METHODS: dict[str, Method] = {
 
 
 def get(method: str | Method) -> Method:
-    """The method of that name. A method object is returned as it is."""
+    """The `Method` that `method` names, such as "del". A method object is returned as it is."""
     if isinstance(method, Method):
         return method
     if not isinstance(method, str):

@@ -42,9 +42,12 @@ def checked_parameters(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Ar
 class Term(Portable):
     """Many instances of one small function, each on a few blocks of a large system.
 
-    Each row of `on` lists the blocks that one instance touches, and `function` gets q and v shaped
-    (len(row), size). Each of the `parameters` holds one value for each instance, or one number for all.
-    `name` appears in error messages, and names a part of the Lagrangian.
+    Each row of `on` lists the blocks that one instance touches, counted from 0, and `function` gets q and v shaped
+    (len(row), size). Each of the `parameters` holds one value for each instance, or one number for all. `name` appears
+    in error messages, and names a part of the Lagrangian.
+
+    The function returns what the system's own would, for those blocks alone: a number for a Lagrangian, a list for
+    constraints, and an array shaped like its q for a force. It takes `t`, its `parameters` and the system's by name.
     """
 
     function: Function

@@ -27,10 +27,15 @@ GROUND = "ground"
 class Body(Portable):
     """A rigid body. Without `inertia` it is a point mass, and with `mass=0` too, a massless link.
 
-    `inertia` is three principal moments or a 3x3 matrix, about the centre of mass in body axes. The
-    `position` of the centre of mass and both velocities are in world axes. `quaternion` is (w, x, y, z),
-    and is normalised. `shapes` are for drawing and for contact. `mass` and `inertia` may each be a function of the
-    mechanism's parameters, by name, as in `mass=lambda m: m`.
+    Joints, forces and results refer to it by its `name`, which cannot be "ground". `inertia` is three principal moments
+    or a 3x3 matrix, about the centre of mass and in the body's own axes.
+
+    The `position` and `velocity` of the centre of mass are in world axes, as assembled. So is the `angular_velocity`,
+    in radians per unit of time. `quaternion` turns the world's axes into the body's. It is (w, x, y, z), and is
+    normalised.
+
+    `shapes` are for drawing and for contact. `mass` and `inertia` may each be a function of the mechanism's parameters,
+    by name, as in `mass=lambda m: m`.
     """
 
     name: str
@@ -77,7 +82,7 @@ class Body(Portable):
 
     @classmethod
     def rod(cls, name: str, mass: float | Function, start: ArrayLike, end: ArrayLike, *, radius: float = 0.0) -> Body:
-        """A uniform rod of that `mass`, in kg, between the points `start` and `end`, in world axes and in m.
+        """A uniform rod of that `name` and `mass`, between the points `start` and `end`, in world axes as assembled.
 
         Its own z axis points from the start to the end. With a `radius` it is a solid cylinder, and has that shape.
         Without one it is thin, and has no inertia about its length.

@@ -17,7 +17,12 @@ def _gear(driver: Any, follower: Any, ratio: Any, offset: Any) -> Any:
 
 
 class Gear(Constraint):
-    """Couples two joints: follower = ratio × driver + offset. With the default ratio it is a plain coupler."""
+    """Couples two joints: follower = ratio × driver + offset. With the default ratio it is a plain coupler.
+
+    `driver` and `follower` are the joints' names, and the equation is between their coordinates, with angles in
+    radians. So `offset` is in the follower's unit, and `ratio` is a length per radian for a pinion that drives a rack.
+    `name` is what results and messages call it.
+    """
 
     def __init__(
         self, driver: str, follower: str, *, ratio: float = 1.0, offset: float = 0.0, name: str | None = None
@@ -36,7 +41,12 @@ def _held(joint: Any, position: Any) -> Any:
 
 
 class Prescribed(Constraint):
-    """Drives a joint along `position(t)`, or locks it at a constant."""
+    """Drives a joint along `position(t)`, or locks it at a constant.
+
+    `joint` is the joint's name. The position is in its coordinates, with angles in radians: one number, or one for
+    each. A function may also take the mechanism's parameters by name. `run.effort(name)` is the torque or force that
+    the drive needs.
+    """
 
     def __init__(self, joint: str, position: Signal, *, name: str | None = None) -> None:
         super().__init__(**with_signals(_held, position=position), joints=[joint], name=name)
@@ -48,6 +58,9 @@ def _overspeed(joint: Any, velocity: Any) -> Any:
 
 class Motor(Element):
     """Drives a joint at `velocity(t)`, or at a constant one, as far as the `effort` in each coordinate allows.
+
+    `joint` is the joint's name. The velocity is in radians or lengths per unit of time, and the effort is the largest
+    torque or force. `run.effort(name)` is what it applied.
 
     Only the method 'sequential-impulse' takes it. With no velocity and a small effort it is dry friction.
     """

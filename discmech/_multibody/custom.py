@@ -37,6 +37,9 @@ class Custom(Joint):
     `transform(q)` returns `(translation, rotation)`: how the child is turned about the point `at`, and then moved.
     Both are in axes that move with the parent, and are the world's as assembled, which is at q = 0. The rotation
     is a 3x3 matrix or a quaternion of any length. q is one number if `size` is 1.
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". `at` is
+    in world axes, as assembled. `size` is at most 6.
     """
 
     def __init__(

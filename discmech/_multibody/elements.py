@@ -19,10 +19,13 @@ Centres = Callable[[str], Array]
 class Element:
     """`function` takes an argument for each of the `bodies`, then one for each of the `joints`.
 
-    A body has `position`, `rotation`, `velocity` and `angular_velocity`, and `point(p)`, `point_velocity(p)`
-    and `vector(d)` for what was at p, or along d, as assembled. A joint has `position` and `velocity`.
-    Further arguments are filled by name: `t`, or a key of `parameters` or of the mechanism's parameters.
-    Elements that share a function compile once.
+    A body has `position`, `rotation`, `velocity` and `angular_velocity`, and `point(p)`, `point_velocity(p)` and
+    `vector(d)` for what was at p, or along d, as assembled. A joint has `position` and `velocity`. Further arguments
+    are filled by name: `t`, or a key of `parameters` or of the mechanism's parameters. Elements that share a function
+    compile once.
+
+    `bodies` and `joints` are each one name or a list. A body's vectors are in world axes, and its position and velocity
+    are those of its centre of mass. `name` is what results and messages call the element.
     """
 
     #: A length that it adds to the mechanism's size, as a wheel's radius does.

@@ -77,9 +77,11 @@ def _slack_spring(a: Any, b: Any, at: Any, stiffness: Any) -> Any:
 
 
 class Spring(Potential):
-    """A linear spring between the points `at`, by default the centres of mass.
+    """A linear spring between the bodies named `first` and `second`, either of which may be "ground".
 
-    Its rest `length` is by default the distance as assembled.
+    `at` holds a point on each, in world axes as assembled, and is by default their centres of mass. `stiffness` is a
+    force per length. The rest `length` is by default the distance as assembled. Both may be functions of `t`, and of
+    the mechanism's parameters by name. `name` is what results and messages call it.
     """
 
     def __init__(
@@ -112,7 +114,12 @@ def _damper(a: Any, b: Any, at: Any, damping: Any) -> Any:
 
 
 class Damper(Force):
-    """A linear damper along the line between the points `at`, by default the centres of mass."""
+    """A linear damper between the bodies named `first` and `second`, either of which may be "ground".
+
+    It acts along the line between the two points `at`, which are in world axes as assembled, and are by default the
+    centres of mass. `damping` is a force per speed, and may be a function of `t`, and of the mechanism's parameters by
+    name. `name` is what results and messages call it.
+    """
 
     def __init__(
         self, first: str, second: str, *, damping: Signal, at: ArrayLike | None = None, name: str | None = None
@@ -139,7 +146,13 @@ def _joint_spring(joint: Any, stiffness: Any, rest: Any) -> Any:
 
 
 class JointSpring(Potential):
-    """The energy ½ Σ stiffness (position - rest)² in a joint's coordinates: a rotational spring, in a hinge."""
+    """The energy ½ Σ stiffness (position - rest)² in a joint's coordinates: a rotational spring, in a hinge.
+
+    `joint` is the joint's name. `stiffness` is a torque per radian for an angle, and a force per length for a distance.
+    `rest` is the position at which it is slack, by default that as assembled. Each is one number, or one for each
+    coordinate, or a function of `t` and of the mechanism's parameters by name. `name` is what results and messages call
+    it.
+    """
 
     def __init__(self, joint: str, *, stiffness: Signal, rest: Signal = 0.0, name: str | None = None) -> None:
         super().__init__(**with_signals(_joint_spring, stiffness=stiffness, rest=rest), joints=[joint], name=name)
@@ -150,7 +163,12 @@ def _joint_damper(joint: Any, damping: Any) -> Any:
 
 
 class JointDamper(Force):
-    """The effort -damping × velocity in each of a joint's coordinates."""
+    """The effort -damping × velocity in each of a joint's coordinates.
+
+    `joint` is the joint's name. `damping` is a torque per angular velocity for an angle, and a force per speed for a
+    distance. It is one number, or one for each coordinate, or a function of `t` and of the mechanism's parameters by
+    name. `name` is what results and messages call it.
+    """
 
     def __init__(self, joint: str, *, damping: Signal, name: str | None = None) -> None:
         super().__init__(**with_signals(_joint_damper, damping=damping), joints=[joint], name=name)
@@ -161,7 +179,12 @@ def _actuator(joint: Any, effort: Any) -> Any:
 
 
 class Actuator(Force):
-    """An `effort` in a joint's coordinates, which acts on the child and reacts on the parent."""
+    """An `effort` in a joint's coordinates, which acts on the child and reacts on the parent.
+
+    `joint` is the joint's name. The effort is a torque for an angle, and a force for a distance. It is one number, or
+    one for each coordinate, or a function of `t` and of the mechanism's parameters by name. `name` is what results and
+    messages call it.
+    """
 
     def __init__(self, joint: str, effort: Signal, *, name: str | None = None) -> None:
         super().__init__(**with_signals(_actuator, effort=effort), joints=[joint], name=name)
@@ -175,9 +198,11 @@ def _wrench(body: Any, force: Any, torque: Any, at: Any, follows: Any) -> Any:
 
 
 class Wrench(Force):
-    """A `force` at the point `at`, by default the centre of mass, and a `torque`, on one body.
+    """A `force` at the point `at`, by default the centre of mass, and a `torque`, on the `body` of that name.
 
-    They are in world axes. If `follows`, they are so as assembled, and then turn with the body.
+    The point is in world axes as assembled, and moves with the body. The force and the torque are in world axes. If
+    `follows`, they are so as assembled, and then turn with the body. Each may be a function of `t`, and of the
+    mechanism's parameters by name. `name` is what results and messages call it.
     """
 
     def __init__(

@@ -24,9 +24,12 @@ def _regularised(joint: Any, effort: Any, threshold: Any) -> Any:
 class JointFriction(Force):
     """Dry friction: an effort of up to `effort` in each of the `joint`'s coordinates, against its velocity.
 
-    `effort` is in N m for a hinge and in N for a slider, and may be a function of `t` and of the mechanism's
-    parameters. Under 'sequential-impulse' the joint sticks exactly. Every other method applies
-    -effort × tanh(velocity / threshold), so a loaded joint creeps at about `threshold`, in rad/s or m/s.
+    `effort` is a torque for a hinge and a force for a slider, and may be a function of `t` and of the mechanism's
+    parameters. `name` is what results and messages call it.
+
+    Under 'sequential-impulse' the joint sticks exactly. Every other method applies
+    -effort × tanh(velocity / threshold), so a loaded joint creeps at about `threshold`, which is in radians or lengths
+    per unit of time.
     """
 
     def __init__(self, joint: str, *, effort: Signal, threshold: float = THRESHOLD, name: str | None = None) -> None:

@@ -57,7 +57,8 @@ class Limits(NamedTuple):
 class Joint(ABC):
     """Joins the body `child` to the body `parent`. Either may be "ground".
 
-    Points and axes are in world axes, as assembled, where the joint's coordinates are zero.
+    Points and axes are in world axes, as assembled, where the joint's coordinates are zero. `name` is by default
+    "parent-child".
     """
 
     #: How many coordinates it has, and which of them are angles whose turns are counted.
@@ -98,7 +99,7 @@ class Joint(ABC):
 
     @property
     def at(self) -> Array | None:
-        """Its point in world axes, as assembled, in m. It is None if it was left to a centre of mass."""
+        """Its point in world axes, as assembled. It is None if it was left to a centre of mass."""
         return self._at
 
     def replace(self, **changes: Any) -> Self:
@@ -187,9 +188,12 @@ def _about(axis: int, angle: Any) -> list[Any]:
 
 
 class Spherical(Joint):
-    """A ball joint. Its position is the child's rotation vector, and its velocity the relative angular velocity.
+    """A ball joint at the point `at`, in world axes as assembled.
 
-    Both are in axes that move with the parent, and are the world's as assembled.
+    Its position is the child's rotation vector, which is the axis times the angle in radians, and its velocity is the
+    relative angular velocity. Both are in axes that move with the parent, and are the world's as assembled.
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child".
     """
 
     _size, _ball = 3, True
@@ -224,7 +228,10 @@ class Spherical(Joint):
 class Free(Joint):
     """Holds nothing, and gives the child six coordinates: the displacement of the point `at`, then a ball joint's.
 
-    The point is by default the child's centre of mass. All six are in axes that move with the parent.
+    The point is in world axes as assembled, and is by default the child's centre of mass. All six are in axes that move
+    with the parent.
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child".
     """
 
     _size, _ball = 6, True
@@ -296,7 +303,7 @@ class _Limited(_OnAxis):
 
     @property
     def armature(self) -> float:
-        """The inertia that its drive adds: in kg m² for a hinge, and in kg for a slider."""
+        """The inertia that its drive adds: a moment of inertia for a hinge, and a mass for a slider."""
         return self._armature
 
 
@@ -309,11 +316,14 @@ class _Turning(_OnAxis):
 
 
 class Revolute(_Limited, _Turning):
-    """A hinge through the point `at`. Its coordinate is the angle about `axis`. Both are in world axes, as assembled.
+    """A hinge through the point `at`. Its coordinate is the child's right-handed angle about `axis`, in radians.
 
-    `limits` are (lower, upper) in rad, or (lower, upper, effort, velocity). Only the method 'sequential-impulse'
-    enforces them. `armature`, in kg m², is the inertia of a drive's rotor times its gear ratio squared. It adds
-    armature v²/2 to the kinetic energy.
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". `at` and
+    `axis` are in world axes as assembled, where the angle is zero.
+
+    `limits` are the angles (lower, upper), or (lower, upper, effort, velocity). Of the methods, only
+    'sequential-impulse' enforces the range. `optimal_control` keeps to all four. `armature` is the moment of inertia of
+    a drive's rotor times its gear ratio squared. It adds armature v²/2 to the kinetic energy.
     """
 
     _units = ("rad",)
@@ -327,11 +337,14 @@ class Revolute(_Limited, _Turning):
 
 
 class Prismatic(_Limited):
-    """A slider at the point `at`. Its coordinate is the distance along `axis`. Both are in world axes, as assembled.
+    """A slider at the point `at`. Its coordinate is the distance that the child has moved along `axis`.
 
-    `limits` are (lower, upper) in m, or (lower, upper, effort, velocity). Only the method 'sequential-impulse'
-    enforces them. `armature`, in kg, is the inertia of a drive as the joint feels it. It adds armature v²/2 to the
-    kinetic energy, and has no weight.
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". `at` and
+    `axis` are in world axes as assembled, where the distance is zero.
+
+    `limits` are the distances (lower, upper), or (lower, upper, effort, velocity). Of the methods, only
+    'sequential-impulse' enforces the range. `optimal_control` keeps to all four. `armature` is the mass of a drive as
+    the joint feels it. It adds armature v²/2 to the kinetic energy, and has no weight.
     """
 
     _units = ("m",)
@@ -349,7 +362,11 @@ class Prismatic(_Limited):
 
 
 class Cylindrical(_Turning):
-    """Turns about `axis` and slides along it. Its coordinates are the angle and the distance."""
+    """Turns about `axis` and slides along it. Its coordinates are the angle, in radians, and the distance.
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". The axis
+    passes through the point `at`. Both are in world axes as assembled, where the coordinates are zero.
+    """
 
     _size = 2
     _units = ("rad", "m")
@@ -370,6 +387,9 @@ class Planar(_Turning):
     """Slides in the plane whose normal is `axis`, and turns about it. Its coordinates are x, y and the angle.
 
     For the normals z, x and y, the directions x and y are the world's (x, y), (y, z) and (z, x).
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". `axis`
+    and the joint's point `at` are in world axes as assembled, where the coordinates are zero. The angle is in radians.
     """
 
     _size, _angles = 3, (2,)
@@ -388,7 +408,11 @@ class Planar(_Turning):
 
 
 class Screw(_OnAxis):
-    """Advances by `pitch` along `axis` in each right-handed turn. Its coordinate is the angle."""
+    """Advances by the length `pitch` along `axis` in each right-handed turn. Its coordinate is the angle, in radians.
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". The axis
+    passes through the point `at`. Both are in world axes as assembled, where the angle is zero.
+    """
 
     _size = 1
     _units = ("rad",)
@@ -410,7 +434,7 @@ class Screw(_OnAxis):
 
     @property
     def pitch(self) -> float:
-        """The advance in each turn, in m."""
+        """The length that it advances in each turn."""
         return self._pitch
 
     def _geometry(self, parent: Array, child: Array) -> tuple[Array, Array, float]:
@@ -430,7 +454,12 @@ class Screw(_OnAxis):
 
 
 class Universal(Joint):
-    """Turns about two perpendicular `axes`: the first is on the parent, and the second on the child."""
+    """Turns about two perpendicular `axes`: the first is on the parent, and the second on the child.
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". The axes
+    cross at the point `at`, and all three are in world axes as assembled. Its coordinates are the angles about the two
+    axes from that pose, in radians.
+    """
 
     _size, _angles = 2, (0, 1)
     _units = ("rad", "rad")
@@ -463,7 +492,11 @@ class Universal(Joint):
 
 
 class Weld(Joint):
-    """Holds the bodies together. Its reaction is about `at`, which is by default the child's centre of mass."""
+    """Holds the bodies together. Its reaction is about `at`, which is by default the child's centre of mass.
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". `at` is
+    in world axes, as assembled. The joint has no coordinates.
+    """
 
     def __init__(self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None) -> None:
         super().__init__(parent, child, name)
@@ -475,7 +508,11 @@ class Weld(Joint):
 
 
 class Distance(Joint):
-    """A massless rod between the points `at=(on_parent, on_child)`, by default the centres of mass."""
+    """A massless rod between the points `at=(on_parent, on_child)`, by default the centres of mass.
+
+    `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". The
+    points are in world axes as assembled, and keep the distance that they have there. The joint has no coordinates.
+    """
 
     def __init__(self, parent: str, child: str, *, at: ArrayLike | None = None, name: str | None = None) -> None:
         super().__init__(parent, child, name)
@@ -483,7 +520,7 @@ class Distance(Joint):
 
     @property
     def at(self) -> Array | None:
-        """Its two ends as rows, in world axes as assembled, in m. It is None if they are the centres of mass."""
+        """Its two ends as rows, in world axes as assembled. It is None if they are the centres of mass."""
         return self._ends
 
     def _geometry(self, parent: Array, child: Array) -> tuple[Array, Array, float]:

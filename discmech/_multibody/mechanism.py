@@ -50,10 +50,18 @@ _SAME = 1e-12
 class Mechanism(Portable):
     """Rigid bodies with the joints, forces and further constraints between them. A body with no joint is free.
 
-    Joints may form loops, and may be redundant. `parameters` are shared by the functions of the bodies,
-    forces and constraints, and `problem` can change their values without compiling again. `ground` holds the shapes
-    that are fixed in the world. `collisions` says for some pairs of bodies whether their solid shapes collide: by
-    default all do but jointed neighbours. `auxiliary` is a dict of `Auxiliary` states, which forces read by name.
+    `bodies` is a list of `Body`. `joints`, `forces` and `constraints` are lists of objects from `dm.joints`,
+    `dm.forces` and `dm.constraints`, which refer to bodies and joints by name. Joints may form loops, and may be
+    redundant.
+
+    Describe it in one pose in which all its joints fit, which is called "as assembled". Points and axes are in world
+    axes at that pose. `gravity` is an acceleration in world axes. Its default is in m/s², but any consistent units will
+    do. Angles are in radians.
+
+    `parameters` are shared by the functions of the bodies, forces and constraints, and `problem` can change their
+    values without compiling again. `ground` holds the shapes that are fixed in the world. `collisions`, such as
+    `{("arm", "hand"): True}`, says for some pairs of bodies whether their solid shapes collide. By default all do but
+    jointed neighbours. `auxiliary` is a dict of `Auxiliary` states, which forces read by name.
     """
 
     bodies: tuple[Body, ...]
@@ -198,12 +206,14 @@ class Mechanism(Portable):
         events: Sequence[Event] = (),
         controller: Controller | None = None,
     ) -> Problem:
-        """The problem that starts as assembled, or with the given joints moved or moving.
+        """The `Problem` from `t0` to `t_end` that starts as assembled, or with the given joints moved or moving.
 
-        `joint_positions` and `joint_velocities` are each a dict by joint name, or a whole q or v of `joint_space()`.
-        Joints that are not named keep their positions and rates, unless a loop or a constraint needs them to follow.
-        Body velocities that the joints do not allow, or that slip, are an error unless `project` is set.
-        `parameters` and `auxiliary` replace the mechanism's values, and the initial values of its auxiliary states.
+        `joint_positions` and `joint_velocities` are each a dict by joint name, or a whole q or v of `joint_space()`. A
+        joint's coordinates are angles in radians and distances, and are zero as assembled. Joints that are not named
+        keep their positions and rates, unless a loop or a constraint needs them to follow. Body velocities that the
+        joints do not allow, or that slip, are an error unless `project` is set. `parameters` and `auxiliary` replace
+        the mechanism's values, and the initial values of its auxiliary states. `events` and a `controller` act on every
+        run of the problem.
         """
         system = self._system.with_parameters(parameters)
         t0, positions = _checks.number("t0", t0), self._targets("joint_positions", joint_positions)

@@ -68,7 +68,8 @@ class PointMotion(_Accelerated):
 class BodyMotion(_Accelerated):
     """Of a point of a body and of the body's axes, in world axes, with one row for each time or state.
 
-    The point is the centre of mass, unless another was asked for. `quaternion` is (w, x, y, z).
+    `position` and `velocity` are the point's, which is the centre of mass unless another was asked for. `quaternion` is
+    (w, x, y, z), and turns the world's axes into the body's. `angular_velocity` is in radians per unit of time.
     """
 
     position: Array

@@ -71,6 +71,9 @@ class Rolling(Velocity):
     With one `radius` it is a ball, or with an `axis` too, a thin wheel about that axis. Three radii are an ellipsoid's
     semi-axes, along the body's own axes. Its centre is `at`, by default the centre of mass. The plane moves with the
     body `on`, has the `normal` that points to the rolling body, and touches that body as assembled.
+
+    `body` and `on` are the bodies' names. `at`, `axis` and `normal` are in world axes, as assembled. `name` is what
+    results and messages call it.
     """
 
     def __init__(
@@ -133,6 +136,9 @@ class KnifeEdge(Velocity):
     """A skate's blade: the point `at`, by default the centre of mass, cannot move along the `axis` of the body.
 
     The axis lies across the blade, as a wheel's axle does. The blade cuts into the body `on`. It bears no weight.
+
+    `body` and `on` are the bodies' names. `at` and `axis` are in world axes, as assembled. `name` is what results and
+    messages call it.
     """
 
     def __init__(
@@ -154,7 +160,8 @@ def _coupled(driver: Any, follower: Any, ratio: Any) -> Any:
 class SpeedCoupler(Velocity):
     """Couples two joints' velocities: follower = ratio × driver. Unlike a `Gear`, it leaves their positions free.
 
-    The `ratio` may be a function of the time and of the mechanism's parameters, as in a variable transmission.
+    `driver` and `follower` are the joints' names. The `ratio` may be a function of the time and of the mechanism's
+    parameters, as in a variable transmission. `name` is what results and messages call it.
     """
 
     def __init__(self, driver: str, follower: str, *, ratio: Signal = 1.0, name: str | None = None) -> None:

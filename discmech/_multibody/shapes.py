@@ -60,7 +60,12 @@ class Shape:
 
 
 class Box(Shape):
-    """A box with the three edge lengths in `size`."""
+    """A box with the three edge lengths in `size`, along the shape's own x, y and z axes.
+
+    `position` is its centre, from the body's centre of mass, and `quaternion` (w, x, y, z) turns it. Both are in the
+    body's own axes, or on the ground in the world's. A coefficient of `friction`, or a `restitution` from 0 to 1, makes
+    it solid, so that other shapes collide with it.
+    """
 
     def __init__(
         self,
@@ -78,7 +83,12 @@ class Box(Shape):
 
 
 class Sphere(Shape):
-    """A ball. Its `size` holds the radius."""
+    """A ball of that `radius`, which its `size` holds.
+
+    `position` is its centre, from the body's centre of mass and in the body's own axes, or on the ground in the
+    world's. A coefficient of `friction`, or a `restitution` from 0 to 1, makes it solid, so that other shapes collide
+    with it.
+    """
 
     def __init__(
         self,
@@ -112,18 +122,26 @@ class _Round(Shape):
 
 
 class Capsule(_Round):
-    """A cylinder of that `length` along the shape's z axis, with a hemisphere on each end."""
+    """A cylinder of that `radius` and `length` along the shape's z axis, with a hemisphere added on each end.
+
+    `position`, `quaternion`, `friction` and `restitution` are as for a `Box`.
+    """
 
 
 class Cylinder(_Round):
-    """A cylinder of that `radius` and `length`, in m, along the shape's z axis. It stands and rolls on planes.
+    """A cylinder of that `radius` and `length` along the shape's z axis. It stands and rolls on planes.
 
     It meets any other shape as the capsule within it, or as a sphere of its radius if it is too short for one.
+    `position`, `quaternion`, `friction` and `restitution` are as for a `Box`.
     """
 
 
 class Plane(Shape):
-    """The half-space behind the plane through `position`. Its outward `normal` is the shape's z axis."""
+    """The half-space behind the plane through `position`. Its outward `normal` is the shape's z axis.
+
+    On the ground both are in world axes. On a body they are in its own axes, from its centre of mass. A coefficient of
+    `friction`, or a `restitution` from 0 to 1, makes it solid, so that other shapes collide with it.
+    """
 
     def __init__(
         self,

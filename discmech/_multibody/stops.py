@@ -35,9 +35,10 @@ class JointLimit(Potential):
     """A spring and a damper that push the `joint` back once it is below `lower` or above `upper`.
 
     Each end is by default that of the joint's own `limits`, whose rigid stop this one then replaces. For a hinge the
-    ends are in rad, `stiffness` is in N m/rad and `damping` in N m s/rad. For a slider they are in m, N/m and N s/m.
-    The damper's effort is at most the spring's, so the stop neither jumps nor pulls. All four may be functions of `t`
-    and of the mechanism's parameters.
+    ends are in radians, `stiffness` is a torque per radian, and `damping` a torque per angular velocity. For a slider
+    they are lengths, a force per length and a force per speed. The damper's effort is at most the spring's, so the stop
+    neither jumps nor pulls. All four may be functions of `t` and of the mechanism's parameters. `name` is what results
+    and messages call it.
     """
 
     def __init__(

@@ -30,13 +30,14 @@ from .triggers import Moment, Trigger
 class Event(Portable):
     """Occurs where `function(q, v)` crosses zero, or else at the `times`, or after `every` such span of time.
 
-    The function is traced, and takes `t` and parameters by name. With `bodies` or `joints` of a mechanism it
-    takes those in place of q and v, as a force's does. `direction` is 1 for rising crossings only, or -1 for
-    falling ones.
+    The function is traced, and takes `t` and parameters by name. With `bodies` or `joints` of a mechanism it takes
+    those in place of q and v, as a force's does. `direction` is 1 for rising crossings only, or -1 for falling ones.
+    `every` is counted from the problem's `t0`.
 
-    Each occurrence goes into `Trajectory.events[name]`, and by itself changes no bit of the motion. `stop` ends
-    the run there. `handler(q, v)` is plain Python, also takes `t` and parameters by name, and returns the
-    (q, v) to go on from. They must keep the constraints, unless `project` moves them on.
+    Each occurrence goes into `Trajectory.events[name]`, and by itself changes no bit of the motion. `name` is by
+    default its place in the list, as in "event 0". `stop` ends the run there. `handler(q, v)` is plain Python, also
+    takes `t` and parameters by name, and returns the (q, v) to go on from. They must keep the constraints, unless
+    `project` moves them on.
 
     Both may take auxiliary states by name. A handler changes some by returning a dict of their values after q and v.
 

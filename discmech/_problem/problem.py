@@ -35,15 +35,15 @@ Start = Callable[[BoundModel], tuple[Array, Array, Array]]
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Problem(Portable):
-    """An initial value problem, from `t0` to `t_end`, which may be the earlier.
+    """An initial value problem of the `system`, from `t0` to `t_end`, which may be the earlier.
 
-    Give the velocity `v0` or the momentum `p0`; with neither, the system starts at rest. A Hamiltonian whose
-    velocity does not determine its momentum needs `p0`. Both can be read afterwards. A Lagrangian that is linear in v
-    needs neither, since q0 determines them.
+    `q0` is the initial position, shaped like the system's q. Give the velocity `v0` or the momentum `p0` in that shape;
+    with neither, the system starts at rest. A Hamiltonian whose velocity does not determine its momentum needs `p0`.
+    Both can be read afterwards. A Lagrangian that is linear in v needs neither, since q0 determines them.
 
-    `parameters` replaces values of the system's, and `auxiliary` the initial values of its auxiliary states. Initial
-    data off the constraints are an error, unless `project` moves them on in the mass matrix's metric. `events` and a
-    `controller` act on every run of the problem.
+    `parameters` replaces values of the system's, and `auxiliary` the initial values of its auxiliary states. Both are
+    dicts by name. Initial data off the constraints are an error, unless `project` moves them on in the mass matrix's
+    metric. `events` and a `controller` act on every run of the problem.
     """
 
     system: System

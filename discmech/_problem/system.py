@@ -29,9 +29,10 @@ _MOST_IN_BLOCK, _MOST_COORDINATES = 10**5, 10**8
 class System(Portable):
     """A mechanical system: d/dt ∂L/∂v - ∂L/∂q = F - Gᵀλ and g(q) = 0, where G = ∂g/∂q.
 
-    `lagrangian(q, v)` returns L, `constraints(q)` the list g, and `forces(q, v)` the vector F. Each of
-    the `symmetries` maps q to its infinitesimal generator. They are plain NumPy functions, and further
-    arguments are filled by name: `t`, or a key of `parameters`.
+    `lagrangian(q, v)` returns L, `constraints(q)` the list g, and `forces(q, v)` the vector F. Each of the `symmetries`
+    maps q to its infinitesimal generator. They are plain NumPy functions, and further arguments are filled by name:
+    `t`, or a key of `parameters`, which is a dict of numbers and arrays. Any consistent units will do. `symmetries` is
+    a dict too, and a run has the momentum of each under its name.
 
     `velocity_constraints(q, v)` returns a list A v + b that must vanish, as for rolling or skating. A and b may
     depend on q and t. They add the reaction -Aᵀμ, by the Lagrange-d'Alembert principle.
@@ -113,11 +114,13 @@ class System(Portable):
 
     @property
     def dim(self) -> int | tuple[int, int]:
+        """The number of coordinates, or (blocks, size)."""
         shape = self._bound.model.shape
         return shape[0] if len(shape) == 1 else (shape[0], shape[1])
 
     @property
     def parameters(self) -> Mapping[str, Array]:
+        """The value of each parameter, by name."""
         return self._bound.parameters
 
     def at(
@@ -129,10 +132,13 @@ class System(Portable):
         p: ArrayLike | None = None,
         auxiliary: Mapping[str, ArrayLike] | None = None,
     ) -> State:
-        """The continuous equations at the position q, with the velocity v or else the momentum p, at the time t.
+        """The continuous equations at the position `q`, with the velocity `v` or else the momentum `p`, at time `t`.
 
-        The state need not satisfy the constraints. A Lagrangian that is linear in v needs only q.
-        `auxiliary` gives the auxiliary states by name, and any that it leaves out have their initial values.
+        Each vector has the shape of the system's q. The state need not satisfy the constraints. A Lagrangian that is
+        linear in v needs only q. `auxiliary` gives the auxiliary states by name, and any that it leaves out have their
+        initial values.
+
+        Returns a `State`, with the `energy`, `mass_matrix`, `acceleration`, `multipliers` and more.
         """
         inside, t = self._bound.with_auxiliary(checked_values(auxiliary)), _checks.number("t", t)
         if (v is None) == (p is None) and not inside.model.degenerate:

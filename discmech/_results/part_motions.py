@@ -21,8 +21,11 @@ from .records import ACCELERATIONS, EFFORTS, MOTORS, REACTIONS, Key
 class JointMotion:
     """One row for each saved time, which is one number if the joint has one coordinate.
 
-    A row of `reaction` is the force, then the torque, that the joint puts on its child: in world axes,
-    about the joint's point on the child, and without what forces and constraints add.
+    `position` holds the joint's coordinates, which are zero as assembled, with angles in radians. `velocity` holds
+    their rates, except that a rotation vector has the relative angular velocity.
+
+    A row of `reaction` is the force, then the torque, that the joint puts on its child: in world axes, about the
+    joint's point on the child, and without what forces and constraints add.
     """
 
     position: Array
@@ -45,10 +48,12 @@ class ContactMotion:
 
     @property
     def touching(self) -> NDArray[np.bool_]:
+        """Whether the `mode` is above 1."""
         return self.mode > APART
 
     @property
     def stuck(self) -> NDArray[np.bool_]:
+        """Whether the `mode` is 3 or 4."""
         return np.isin(self.mode, (STICKING, STUCK))
 
 

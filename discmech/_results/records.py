@@ -22,9 +22,10 @@ EFFORTS, MOTORS = ("constraints", "effort"), ("constraints", "motors")
 
 @dataclass(frozen=True)
 class Occurrences:
-    """One row for each time that an event occurred: the state then, and the state that its handler left.
+    """One row for each time `t` that an event occurred.
 
-    The momenta are None unless the system was given by its Hamiltonian.
+    `q`, `v` and `p` are the state then, and `q_after`, `v_after` and `p_after` the state that its handler left. The
+    momenta are None unless the system was given by its Hamiltonian.
     """
 
     t: Array
@@ -51,7 +52,7 @@ def occurrences(arrays: Mapping[Key, Array], names: Sequence[str]) -> dict[str, 
 
 @dataclass(frozen=True)
 class Control:
-    """The law's latest result, and its memory after that call, with one row for each saved time."""
+    """The law's latest `efforts`, and its `memory` by name after that call, with one row for each saved time."""
 
     efforts: Array
     memory: Mapping[str, Array]

@@ -36,7 +36,10 @@ _LINEAR = ("position", "velocity", "acceleration")
 
 @dataclass(frozen=True)
 class Stats:
-    """What a run cost. `newton_iterations` counts those of the steps of implicit methods."""
+    """What a run cost: its `steps`, and the `newton_iterations` in those of an implicit method.
+
+    `compile_seconds` is the time spent compiling, and `run_seconds` the rest.
+    """
 
     steps: int
     newton_iterations: int
@@ -47,11 +50,14 @@ class Stats:
 class Trajectory:
     """A run's results, as arrays with one row for each saved time.
 
-    `t`, `q`, `v` and `p` are the motion. `multipliers` are λ in the constraint force -Gᵀλ, recomputed
-    from the continuous equations. These last four are None after `save_states=False`. `energy`,
-    `constraint_error` (the largest |g|), `momentum[name]` and `observed[name]` are the diagnostics.
-    `events[name]` holds an event's occurrences, and `stopped_by` names the one that ended the run, if any did.
-    `warnings` holds the text of each `ModelWarning` about the run.
+    `t`, `q`, `v` and `p` are the times, positions, velocities and momenta. `multipliers` are λ in the constraint force
+    -Gᵀλ, recomputed from the continuous equations. These last four are None after `save_states=False`. `energy`,
+    `constraint_error` (the largest |g|), `momentum[name]` and `observed[name]` are the diagnostics. `events[name]`
+    holds an event's occurrences, and `stopped_by` names the one that ended the run, if any did. `warnings` holds the
+    text of each `ModelWarning` about the run.
+
+    `method` is the method's name, `h` the step, and `stats` the cost. A mechanism's q has the centre of mass and then
+    the quaternion of each body in turn, and is easier to read through `body` and `joint`.
     """
 
     def __init__(
@@ -117,13 +123,17 @@ class Trajectory:
         return Control(self._arrays["control", "efforts"], memory)
 
     def body(self, name: str, *, at: ArrayLike | None = None) -> BodyMotion:
-        """The motion of a body's centre of mass, or of its point that was `at` in world axes as assembled, in m."""
+        """The motion of the centre of mass of the body of that `name`, in world axes.
+
+        `at` chooses another point of the body, by where it was in world axes as assembled.
+        """
         return self._parts.bodies.point(name, at=at)
 
     def link(self, name: str, *, offset: ArrayLike = ORIGIN) -> BodyMotion:
-        """The motion of a body's own frame, or of the point at an `offset` in that frame, in m.
+        """The motion of the own frame of the body of that `name`, or of the point at an `offset` in that frame.
 
-        That frame is the link's if the body is from a URDF, and otherwise has its origin at the centre of mass.
+        That frame is the link's if the body is from a URDF, and otherwise has its origin at the centre of mass. The
+        result is in world axes.
         """
         return self._parts.bodies.point(name, offset=offset)
 
@@ -133,28 +143,33 @@ class Trajectory:
         return self._parts.bodies.centre_of_mass()
 
     def joint(self, name: str) -> JointMotion:
-        """The coordinates, rates and reaction of one joint of a mechanism."""
+        """The coordinates, rates and reaction of the joint of that `name`, which is by default "parent-child"."""
         return self._parts.joint(name)
 
     def contact(self, name: str) -> ContactMotion:
-        """The mode, gap, point and force of each pair in one contact of a mechanism."""
+        """The mode, gap, point and force of each pair in the `PointContact` or `HertzContact` of that `name`."""
         return self._parts.contact(name)
 
     def rigid_contact(self, body: str) -> Array:
-        """The force and the torque about its centre of mass that rigid contact put on a body, in each last step."""
+        """The force, then the torque about its centre of mass, that rigid contact put on the `body` of that name.
+
+        A row has six numbers in world axes, which are the means over the step before its time.
+        """
         return self._parts.rigid_contact(body)
 
     def reaction(self, constraint: str, body: str | None = None) -> Array:
-        """The force, then the torque about its centre of mass, that a constraint puts on a body, in world axes.
+        """The force, then the torque about its centre of mass, that a `constraint` puts on a `body`, in world axes.
 
-        The body is by default the first that the constraint names, or its first joint's child.
+        Both are given by name. The body is by default the first that the constraint names, or its first joint's child.
+        A row has six numbers.
         """
         return self._parts.reaction(constraint, body)
 
     def effort(self, constraint: str, joint: str | None = None) -> Array | Any:
-        """The torque in N m, or the force in N, that a constraint puts in a joint, as a drive, a gear or a motor does.
+        """The torque or the force that a `constraint` puts in a `joint`, as a drive, a gear or a motor does.
 
-        The joint is by default the first that the constraint names. A row is one number if it has one coordinate.
+        Both are given by name. The joint is by default the first that the constraint names. A row is one number if it
+        has one coordinate.
         """
         return self._parts.effort(constraint, joint)
 
@@ -245,7 +260,7 @@ class Trajectory:
         path: str | os.PathLike[str] | None = None,
         **style: Any,
     ) -> Axes:
-        """Draw a quantity, or a list of them, against time. `path` saves it, and `style` goes to Matplotlib's `plot`.
+        """Draw a `quantity`, or a list of them, against time. `path` saves it, and `style` goes to Matplotlib's `plot`.
 
         A quantity is an attribute ("q"), a momentum or an observation ("Lz"), or an array of one part ("hinge.torque")
         or of all ("joints.position"). An index picks entries. `x` names what to draw it against, so
@@ -273,8 +288,9 @@ class Trajectory:
     ) -> Axes:
         """Draw to scale the paths of the bodies' centres, or of the blocks of q, and return the axes.
 
-        `parts` chooses some by name or number, and `relative_to` puts one at the origin. `plane`, such as "xz", gives
-        a flat view of a motion in space. `path` saves the figure, and `style` goes to Matplotlib's `plot`.
+        `parts` chooses some by name or number, and `relative_to` puts one at the origin. `plane`, such as "xz", gives a
+        flat view of a motion in space. `ax` gives axes to draw on, `path` saves the figure, and `style` goes to
+        Matplotlib's `plot`.
         """
         from .._visual.plotting import save_figure
         from .._visual.run_plots import plot_orbits
@@ -285,11 +301,11 @@ class Trajectory:
         return ax
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything to one .npz file, which `dm.load` reads. An old file stays whole until then."""
+        """Write everything to the .npz file at `path`, which `dm.load` reads. An old file stays whole until then."""
         files.write(path, files.Contents(self.method, self._arrays, asdict(self.stats), self._checkpoint, self._notes))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write a table with a header and a row for each saved time. Numbers read back exactly."""
+        """Write a table to `path`, with a header and a row for each saved time. Numbers read back exactly."""
         table: list[tuple[str, Array]] = []
         for (group, name), array in ({("", "t"): self.t} | self._series()).items():
             table += columns(f"{group}.{name}" if group else name, array)
@@ -325,6 +341,6 @@ class Trajectory:
 
 
 def load(path: str | os.PathLike[str]) -> Trajectory:
-    """Read a file written by `Trajectory.save`. It holds only numbers and text, so no code runs."""
+    """The run that `Trajectory.save` wrote to `path`. The file holds only numbers and text, so no code runs."""
     contents = files.read(path)
     return Trajectory(contents.method, contents.arrays, Stats(**contents.stats), contents.checkpoint, contents.notes)

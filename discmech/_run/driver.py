@@ -47,9 +47,11 @@ def integrate(
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Trajectory:
-    """Integrate a problem in steps of size `h`, of which only the last may be shorter.
+    """Integrate a `problem` in steps of size `h`, of which only the last may be shorter, and return a `Trajectory`.
 
-    For an `Adaptive` method, `h` is the ratio of each step to the method's time scale.
+    `method` is a name, or an object from `dm.methods`. The default, "del", solves the discrete Euler-Lagrange
+    equations. `t_end` replaces the problem's. `h` is a positive time, even in a run that goes backwards. For an
+    `Adaptive` method, it is the ratio of each step to the method's time scale.
 
     The first and last states are saved, and every `save_every`-th. `save_at` saves exactly the times that it lists
     instead, in the run's order, by side steps that are then discarded. With `save_states=False` the result

@@ -108,7 +108,7 @@ def _trial(here: Linearisation, step: Array, radius: float) -> tuple[Linearisati
 
 
 def equilibrium(problem: Problem, *, stable: bool = True) -> Problem:
-    """The problem that starts at rest where its forces balance, with the time held at `t0`.
+    """A copy of the `problem` that starts at rest where its forces balance, with the time held at `t0`.
 
     The search goes downhill from `q0` along the constraints, to an equilibrium with no negative stiffness. With
     `stable=False` it goes to a nearby one of any kind.
@@ -158,7 +158,10 @@ class Modes:
 
 
 def normal_modes(problem: Problem) -> Modes:
-    """The modes about `q0`, which must be an equilibrium, such as `dm.equilibrium` finds."""
+    """The small motions about the `problem`'s `q0`, as `Modes`.
+
+    `q0` must be an equilibrium, such as `dm.equilibrium` finds.
+    """
     system, q = _mechanics(problem), initial_state(problem)[0]
     at = Linearisation(system, q, problem.t0, lightest=_LIGHTEST)
     if not at.is_balanced(_GIVEN):

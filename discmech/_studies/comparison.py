@@ -100,10 +100,10 @@ class Comparison(Tabulated):
         path: str | os.PathLike[str] | None = None,
         **style: Any,
     ) -> Axes | list[Axes]:
-        """Draw one quantity, or by default each on axes of its own, and return the axes.
+        """Draw one `quantity` of the `errors`, or by default each on axes of its own, and return the axes.
 
-        Each point is the largest error in a short stretch of time. `path` saves it as PNG, PDF or SVG. `style`
-        goes to Matplotlib's `plot`. A value may be a dict by method's name.
+        Each point is the largest error in a short stretch of time. `ax` gives axes to draw on, and `path` saves the
+        figure as PNG, PDF or SVG. `style` goes to Matplotlib's `plot`. A value may be a dict by method's name.
         """
         from .._visual.legends import legend_above
         from .._visual.plotting import plain, save_figure
@@ -181,15 +181,18 @@ def compare(
     reference: Given | bool = None,
     observe: Mapping[str, Function] | None = None,
 ) -> Comparison:
-    """Run each method with the step `h`, and measure how far its invariants change.
+    """Run each of the `methods` on the `problem` with the step `h`, and measure how far its invariants change.
 
-    `h` may be a dict by method's name, as it must be to give an adaptive method its rate beside the others' steps.
+    `methods` is a name, an object from `dm.methods`, or a list of those. `t_end` replaces the problem's. `h` may be a
+    dict by method's name, as it must be to give an adaptive method its rate beside the others' steps.
 
     `reference` adds the global error in q. It is a run, a function of t that returns the exact q or (q, v), or True to
     compute one as `convergence` does. `observe` names more invariants, as for `integrate`.
 
     By default at most 20,000 times are saved, or 2,000 with a reference. A run that is the reference sets the times,
     and `save_every` then counts its rows. An `executor`, as for `ensemble`, shares out the runs.
+
+    Returns a `Comparison`, which prints as a table, and has `runs`, `errors` and `plot`.
     """
     t_end, named = ending(problem, t_end), chosen(methods)
     steps = _steps(h, named)

@@ -65,9 +65,9 @@ def settled(slopes: Array) -> bool:
 class Convergence(Tabulated):
     """By method's name and then by quantity ("q", "p", "multipliers", "energy"):
 
-    `errors` has a value for each of `h[name]`, from the largest step down, which is NaN where the run failed.
-    `orders` has the observed order, or NaN, and `notes` says what to beware of in it, and what the runs warned of.
-    `failures[name][h]` is the message of a failed run.
+    `errors` has a value for each of `h[name]`, from the largest step down, which is NaN where the run failed. An error
+    is the largest difference from the reference in any entry. `orders` has the observed order, or NaN, and `notes` says
+    what to beware of in it, and what the runs warned of. `failures[name][h]` is the message of a failed run.
     """
 
     def __init__(self, sweep: Sweep) -> None:
@@ -117,9 +117,10 @@ class Convergence(Tabulated):
     def plot(
         self, quantity: str = "q", *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None, **style: Any
     ) -> Axes:
-        """Draw the errors against h, with a dotted guide for each order. `path` saves it as PNG, PDF or SVG.
+        """Draw the errors in a `quantity` against h, with a dotted guide for each order, and return the axes.
 
-        `style` goes to Matplotlib's `plot`. A value may be a dict by method's name.
+        The quantity is "q", "p", "multipliers" or "energy". `ax` gives axes to draw on, and `path` saves the figure as
+        PNG, PDF or SVG. `style` goes to Matplotlib's `plot`. A value may be a dict by method's name.
         """
         from .._visual.plotting import save_figure
         from .._visual.study_plots import error_curves, slope_guide
@@ -152,9 +153,14 @@ def convergence(
     reference: Given = None,
     executor: Any = None,
 ) -> Convergence:
-    """Run each method at each step in `h`, which may also be a dict with steps for each method's name.
+    """Run each of the `methods` on the `problem` at each step in `h`, and find its errors and its order.
 
-    `reference` is a run, or a function of t that returns the exact q or (q, v). By default one is computed
-    and checked. A run that fails is marked, and the rest go on. An `executor`, as for `ensemble`, shares out the runs.
+    `methods` is a name, an object from `dm.methods`, or a list of those. `h` may also be a dict with steps for each
+    method's name. `t_end` replaces the problem's.
+
+    `reference` is a run, or a function of t that returns the exact q or (q, v). By default one is computed and checked.
+    A run that fails is marked, and the rest go on. An `executor`, as for `ensemble`, shares out the runs.
+
+    Returns a `Convergence`, which prints as a table, and has `errors`, `orders` and `plot`.
     """
     return Convergence(Sweep(problem, methods, h, t_end, reference, executor))

@@ -59,9 +59,9 @@ class ModifiedEnergy:
         return data_frame([("t", self.t), ("energy", self.energy), ("modified energy", self.values)])
 
     def plot(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None, **style: Any) -> Axes:
-        """Draw how far both energies are from their first values. `path` saves it as PNG, PDF or SVG.
+        """Draw how far both energies are from their first values, and return the axes.
 
-        `style` goes to Matplotlib's `plot`.
+        `ax` gives axes to draw on, and `path` saves the figure as PNG, PDF or SVG. `style` goes to Matplotlib's `plot`.
         """
         from .._visual.legends import legend_above
         from .._visual.plotting import line_style, new_axes, plain, save_figure
@@ -92,6 +92,8 @@ def modified_energy(
     That is the value of the Hamiltonian whose exact flow the steps follow. It differs from the energy by O(hᵖ) at order
     p, and is constant to round-off while h resolves the motion. The problem must have no forces, no dependence on
     time, no events and no controller.
+
+    `problem`, `method` and `t_end` are as for `integrate`. Returns a `ModifiedEnergy`, with `t`, `values` and `plot`.
     """
     t_end, method, h = ending(problem, t_end), registry.get(method), _checks.positive("h", h)
     _require_conservative(problem)

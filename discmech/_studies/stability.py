@@ -153,8 +153,9 @@ class LinearStability(Tabulated):
     ) -> Axes | list[Axes]:
         """Draw "spectral_radius" or "phase_error" against ωh, or by default each on axes of its own, and return them.
 
-        The curves run over the range of `h`, in finer steps. `path` saves the figure as PNG, PDF or SVG. `style` goes
-        to Matplotlib's `plot`. A value may be a dict by method's name.
+        The curves run over the range of `h`, in finer steps. `quantity` chooses one of the two, `ax` gives axes to draw
+        on, and `path` saves the figure as PNG, PDF or SVG. `style` goes to Matplotlib's `plot`. A value may be a dict
+        by method's name.
         """
         from .._visual.legends import legend_above
         from .._visual.plotting import save_figure
@@ -189,8 +190,12 @@ def linear_stability(
 ) -> LinearStability:
     """Measure each method's spectral radius and phase error on q'' = -ω² q, from its own steps.
 
-    `h` lists the steps in units of 1/ω. `system` is an oscillator of your own, for a method that needs its parameters
-    or named parts. An `executor`, as for `ensemble`, shares out the methods.
+    `methods` is a name, an object from `dm.methods`, or a list of those. `h` lists the steps in units of 1/ω. `system`
+    is an oscillator of your own, for a method that needs its parameters or named parts. An `executor`, as for
+    `ensemble`, shares out the methods.
+
+    Returns a `LinearStability`, which prints as a table, and has `spectral_radius`, `phase_error`, `stability_limit`
+    and `plot`.
     """
     named, steps = chosen(methods), step_sizes(h)[::-1]
     if steps[0] < _SHORTEST or steps[-1] > _LONGEST or len(steps) > _MOST_STEPS:

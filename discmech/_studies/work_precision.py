@@ -80,9 +80,10 @@ class WorkPrecision(Tabulated):
         return Table(f"Error and cost up to t = {self._sweep.t_end:g}", header, rows, self._sweep.notes())
 
     def plot(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None, **style: Any) -> Axes:
-        """Draw the errors against the run times. `path` saves it as PNG, PDF or SVG.
+        """Draw the errors in q against the run times, and return the axes.
 
-        `style` goes to Matplotlib's `plot`. A value may be a dict by method's name.
+        `ax` gives axes to draw on, and `path` saves the figure as PNG, PDF or SVG. `style` goes to Matplotlib's `plot`.
+        A value may be a dict by method's name.
         """
         from .._visual.plotting import save_figure
         from .._visual.study_plots import error_curves
@@ -103,9 +104,14 @@ def work_precision(
     executor: Any = None,
     tolerances: ArrayLike | Mapping[str, ArrayLike] | None = None,
 ) -> WorkPrecision:
-    """Measure each method's error and run time, with compilation apart. The arguments are those of `convergence`.
+    """Measure each method's error and run time, with compilation apart.
+
+    `problem`, `methods`, `h`, `t_end`, `reference` and `executor` are as for `convergence`.
 
     An error-controlled method is run at each of the `tolerances`, which may also be a dict by method's name, in place
-    of each h. They stand for the `rtol` of `Dop853` and the `accuracy` of `Projected`.
+    of each h. They stand for the `rtol` of `Dop853` and the `accuracy` of `Projected`. `h` may be left out if no method
+    needs it.
+
+    Returns a `WorkPrecision`, which prints as a table, and has `errors`, `seconds` and `plot`.
     """
     return WorkPrecision(Sweep(problem, methods, h, t_end, reference, executor, tolerances), executor)

@@ -65,7 +65,11 @@ def assert_order(
     quantities: Sequence[str] = ("q", "p"),
     reference: Given = None,
 ) -> None:
-    """Assert that the order seen over the steps `h` is within `tolerance` of `order`, or of the declared one."""
+    """Assert that the order seen over the steps `h` is within `tolerance` of `order`, or of the declared one.
+
+    The `method` is run on the `problem` as by `convergence`, against the same kind of `reference`. `quantities` are
+    those whose order is checked, out of "q", "p", "multipliers" and "energy".
+    """
     chosen = registry.get(method)
     expected = chosen.order if order is None else order
     if expected is None:

@@ -106,9 +106,10 @@ def systems(
 ) -> System:
     """Three or more unequal point masses in space, with nonlinear pair potentials and some rods.
 
-    Each is conservative and reversible, and has the momenta "linear" and "angular". With `varying_mass`, the
-    mass matrix of some depends on the position. With `nonholonomic`, a velocity constraint ties the rates of two
-    sides of the first three particles' triangle, which then has no rod.
+    There are at most `max_particles` masses and `max_constraints` rods. Each system is conservative and reversible, and
+    has the momenta "linear" and "angular". With `varying_mass`, the mass matrix of some depends on the position. With
+    `nonholonomic`, a velocity constraint ties the rates of two sides of the first three particles' triangle, which then
+    has no rod.
     """
     if _checks.count("max_particles", max_particles, most=_MOST_PARTS) < 3:
         raise ModelError("max_particles must be at least 3.")
@@ -133,8 +134,9 @@ def mechanisms(
 ) -> Mechanism:
     """A tree of two or more bodies, with a spring from its first to its last, and rods that close loops.
 
-    A `floating` one has no gravity, and so keeps both momenta. Otherwise it hangs from a ball joint. By default
-    both kinds are drawn. `joint_kinds` are the names of classes in `dm.joints`, in lower case.
+    It has at most `max_bodies` bodies and `max_loops` loops. A `floating` one has no gravity, and so keeps both
+    momenta. Otherwise it hangs from a ball joint. By default both kinds are drawn. `joint_kinds` are the names of
+    classes in `dm.joints`, in lower case.
     """
     if (
         _checks.count("max_bodies", max_bodies, most=_MOST_PARTS) < 2

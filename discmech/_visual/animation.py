@@ -28,7 +28,7 @@ _LONGEST_FILM = 60.0
 
 @dataclass(frozen=True, repr=False)
 class Animation:
-    """The bytes of a GIF or else the text of a page, and the file that they were written to, if any."""
+    """The bytes of a GIF in `gif`, or else the text of a page in `html`, and the `path` that was written, if any."""
 
     gif: bytes | None
     path: Path | None

@@ -61,11 +61,11 @@ def optimal_control(
     max_iterations: int = 500,
     progress: bool | None = None,
 ) -> OptimalControl:
-    """The efforts that take the problem from its start to a `target` at its `t_end`, at a locally least cost.
+    """The efforts that take the `problem` from its start to a `target` at its `t_end`, at a locally least cost.
 
     The steps of the `method`, of size `h`, are the constraints of a nonlinear program. It is "del", a Galerkin method,
     or one of those in joint space. An effort is held for one `period`, a whole multiple of h and by default h itself.
-    Coordinates are a system's q, or those of a mechanism's `joint_space()`, in metres and radians. A *name* is that of
+    Coordinates are a system's q, or those of a mechanism's `joint_space()`, with angles in radians. A *name* is that of
     a joint, or for a system an index of q or one of its `names`.
 
     `target` is a whole position, or a dict by name. What a dict leaves out ends where it started, unless a constraint
@@ -82,8 +82,9 @@ def optimal_control(
     `guess` is an array of positions at evenly spaced times, or an earlier result. By default it is a straight line.
     `max_iterations` bounds the solver's work, and `progress` forces the display of its iterations on or off.
 
-    The answer is replayed through `integrate`. If the task is infeasible, the solve fails or the replay misses, a
-    `ControlError` holds the last iterate. So does the `KeyboardInterrupt` of Ctrl-C, as `.iterate`.
+    Returns an `OptimalControl`, with the `efforts`, the `cost`, and the `run` that replays them through `integrate`. If
+    the task is infeasible, the solve fails or the replay misses, a `ControlError` holds the last iterate. So does the
+    `KeyboardInterrupt` of Ctrl-C, as `.iterate`.
     """
     if not isinstance(problem, Problem):
         raise ModelError(f"optimal_control needs a dm.Problem, but it was given {problem!r:.60}.")

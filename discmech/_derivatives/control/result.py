@@ -33,7 +33,13 @@ class OpenLoop:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OptimalControl:
-    """The efforts that `dm.optimal_control` found, and the motion that they give."""
+    """The efforts that `dm.optimal_control` found, and the motion that they give.
+
+    `t` holds the times of the steps, and `positions` the optimiser's positions then: a system's q, flattened, or the q
+    of a mechanism's joint space. `efforts` has a row for each period, of a system's forces or of the efforts of all a
+    mechanism's joints. `cost` is what the motion costs, and `iterations` counts the solver's. `controller` applies the
+    efforts, and `run` is their replay through `integrate`.
+    """
 
     #: The times of the steps, from the start to the end.
     t: Array
@@ -51,7 +57,10 @@ class OptimalControl:
     _actuated: dict[int, str]
 
     def plot(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None, **style: Any) -> Axes:
-        """Draw the efforts against time. `path` saves it as PNG, PDF or SVG. `style` goes to Matplotlib's `plot`."""
+        """Draw the efforts against time, and return the axes.
+
+        `ax` gives axes to draw on, and `path` saves the figure as PNG, PDF or SVG. `style` goes to Matplotlib's `plot`.
+        """
         from ..._visual.legends import legend_above
         from ..._visual.plotting import line_style, new_axes, plain, save_figure
 

@@ -26,7 +26,8 @@ class Adaptive(Method):
     is a pure number, and 0.05 to 0.2 is usual. No step is longer than the time `longest`, which the default scale
     needs if the model depends on t.
 
-    It has the order of its base, and all that its base preserves but the symplectic form.
+    It has the order of its base, and all that its base preserves but the symplectic form. `name` is by default
+    "adaptive-" and the base's name.
     """
 
     _adaptive, _composable = True, False

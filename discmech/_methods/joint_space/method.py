@@ -52,6 +52,8 @@ class InJointSpace(Method):
     An explicit base is "euler", "semi-implicit-euler", "rk4" or an explicit `RungeKutta`. Loops and constraints then
     drift, unless `baumgarte` gives a time T with which each obeys g'' + 2 g'/T + g/T² = 0 (Featherstone 2008, section
     8.3). A velocity constraint's slip then decays at the rate 2/T.
+
+    `name` is what runs and studies call the method.
     """
 
     _exempt = frozenset({"turns"})

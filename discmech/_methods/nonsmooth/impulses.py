@@ -49,9 +49,10 @@ class SequentialImpulse(Method):
     """Rigid contact with friction, joint limits and motors, by a fixed number of `sweeps` in each step.
 
     The joints named in `reduced`, by default all, are kept exactly in joint coordinates, and the others by impulses.
-    Each step undoes the share `correction` of any overlap or gap in a joint, and with `warm_start` begins from the
-    last step's impulses. Without `repair_bodies`, a free body's velocity is stepped in its own axes, and grows as it
-    spins. Without `repair_trees`, a tree takes plain semi-implicit Euler steps, which can blow up.
+    Each step undoes the share `correction` of any overlap or gap in a joint, and with `warm_start` begins from the last
+    step's impulses. Without `repair_bodies`, a free body's velocity is stepped in its own axes, and grows as it spins.
+    Without `repair_trees`, a tree takes plain semi-implicit Euler steps, which can blow up. `name` is what runs and
+    studies call the method.
     """
 
     _exempt = frozenset({"turns", "limits", "chatter"})

@@ -31,7 +31,9 @@ _ROUNDINGS, _LEAST = 16, 1e-150
 class Dop853(Method):
     """Dormand and Prince's method of order 8, with SciPy's step control. `h` spaces the output, and bounds a step.
 
-    By default each coordinate's `atol` is `rtol` times its change in the present step, plus its rounding error.
+    `rtol` and `atol` are the relative and absolute tolerances on the error of a step. By default each coordinate's
+    `atol` is `rtol` times its change in the present step, plus its rounding error. `name` is what runs and studies call
+    the method.
     """
 
     _error_controlled = _interpolates = _nonholonomic = _degenerate = True

@@ -51,6 +51,8 @@ class RungeKutta(Method):
 
     The order and the properties are computed from the coefficients. `order` and `preserves` are claims to check,
     and a false one gives a warning. One that holds only for L = T(v) - V(q, t) limits the method to such systems.
+
+    `name` is what runs and studies call the method. `help(dm.methods.Method)` lists what `preserves` may hold.
     """
 
     def __init__(

@@ -43,8 +43,9 @@ _LAX = 1000
 class Projected(Method):
     """Dormand and Prince's pair of orders 5 and 4. Its steps land on every multiple of `h`, and are at most `h`.
 
-    Each step keeps the root mean square of its error below `accuracy`. A position's error counts in `units`,
-    which are one number or shaped like q, and a velocity's in the same units or relative to itself, if that is larger.
+    Each step keeps the root mean square of its error below `accuracy`. A position's error counts in `units`, which are
+    one number or shaped like q, and a velocity's in the same units or relative to itself, if that is larger. `name` is
+    what runs and studies call the method.
     """
 
     _error_controlled = _nonholonomic = _degenerate = True

@@ -36,8 +36,9 @@ class Splitting(Method):
 
         q ← q + a h v(p),    t ← t + a h,    p ← p - b h ∂V/∂q.
 
-    Each list sums to 1. `drifts` may have one weight more, and begins with 0 if a kick comes first. The method's
-    order and symmetry are computed from the weights. An `order` that is given is checked.
+    `drifts` lists the weights a, and `kicks` the weights b. Each list sums to 1. `drifts` may have one weight more, and
+    begins with 0 if a kick comes first. The method's order and symmetry are computed from the weights. An `order` that
+    is given is checked. `name` is what runs and studies call the method.
     """
 
     def __init__(

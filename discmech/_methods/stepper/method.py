@@ -27,6 +27,8 @@ class Stepper(Method):
     It runs as written, in Python. If `traced`, it is called on symbols and compiled, as a Lagrangian is. It may then
     read `system.at(...)` and `system.parameters`, chooses with `np.where`, and iterates with `fixed_point`.
     `order` and `preserves` are your declarations, which the studies test.
+
+    `name` is what runs and studies call the method. `help(dm.methods.Method)` lists what `preserves` may hold.
     """
 
     _user_defined = True

@@ -74,6 +74,9 @@ class Variational(Method):
 
     A system's forces act where the rule calls the kinetic energy. `forces(F, q0, q1, h)` replaces that. It takes its
     arguments as the rule does, and returns the impulse of F at each position: the left and right discrete forces.
+
+    `order` and `preserves` are your declarations, which the studies test. `help(dm.methods.Method)` lists what
+    `preserves` may hold. `name` is what runs and studies call the method.
     """
 
     _user_defined = _nonholonomic = True

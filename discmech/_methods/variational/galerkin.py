@@ -17,7 +17,8 @@ _HIGHEST_DEGREE = 12
 class Galerkin(Named):
     """The path is a polynomial of that `degree` s through s + 1 Lobatto points, which all satisfy the constraints.
 
-    L_d = h Σ wⱼ L(q(cⱼ), q̇(cⱼ)) over the s Gauss points cⱼ. The order is 2s.
+    L_d = h Σ wⱼ L(q(cⱼ), q̇(cⱼ)) over the s Gauss points cⱼ. The order is 2s. `name` is by default "galerkin" and that
+    order, as in "galerkin4".
     """
 
     def __init__(self, degree: int, *, name: str | None = None) -> None:

@@ -40,9 +40,12 @@ _RANK_TOLERANCE = 1e-8
 class JointSpace:
     """A mechanism in the coordinates of a spanning tree of its joints. `Mechanism.joint_space()` gives it.
 
-    A state's q, v, a and tau each have `size` entries, with the joints in the order of `joint_names`, at the
-    `slices`. They mean what `run.joint(name).position` and `.velocity` do. Arguments may have leading axes,
-    which broadcast, and results then have them too. Gravity acts, and the mechanism's `forces` do not.
+    `q`, `v` and `a` are the joints' positions, velocities and accelerations, with angles in radians. `tau` is their
+    efforts: a torque for an angle, and a force for a distance. `t` is the time, for constraints that depend on it.
+
+    A state's q, v, a and tau each have `size` entries, with the joints in the order of `joint_names`, at the `slices`.
+    They mean what `run.joint(name).position` and `.velocity` do. Arguments may have leading axes, which broadcast, and
+    results then have them too. Gravity acts, and the mechanism's `forces` do not.
 
     A traced function, such as a controller's law, may call the kinematics and the tree's dynamics on one state.
     """
@@ -77,7 +80,7 @@ class JointSpace:
         return JointSpace, (self._system,)
 
     def state(self, source: Any) -> tuple[Array, Array]:
-        """The q and v of a problem's initial state, or of all the saved states of a run."""
+        """The q and v of the `source`: a problem's initial state, or all the saved states of a run."""
         if isinstance(source, Problem):
             record = model_of(source).mechanism
             notes = record.description if record else {}
@@ -97,7 +100,7 @@ class JointSpace:
         return q[..., self._order], v[..., self._order]
 
     def forward_kinematics(self, q: ArrayLike) -> Array:
-        """For each of the `body_names`, its centre of mass and then its quaternion: shape (bodies, 7)."""
+        """For each of the `body_names`, its centre of mass in world axes and then its quaternion: shape (bodies, 7)."""
 
         def build(f: Fields) -> Plan:
             poses = f.memory.field(len(self.body_names), 7)
@@ -108,23 +111,34 @@ class JointSpace:
     def body(
         self, q: ArrayLike, name: str, *, v: ArrayLike = 0, a: ArrayLike = 0, at: ArrayLike | None = None
     ) -> BodyMotion:
-        """The motion of a body's centre of mass, or of its point that was `at` in world axes as assembled, in m."""
+        """The motion of the centre of mass of the body of that `name`, in world axes.
+
+        The joints have the positions `q`, velocities `v` and accelerations `a`. `at` chooses another point of the body,
+        by where it was in world axes as assembled.
+        """
         return self._kinematics.point(name, self._geometry.arm(name, at), {"q": q, "v": v, "a": a})
 
     def link(
         self, q: ArrayLike, name: str, *, v: ArrayLike = 0, a: ArrayLike = 0, offset: ArrayLike = ORIGIN
     ) -> BodyMotion:
-        """The motion of a body's own frame, which is a URDF link's, or of the point at an `offset` in it, in m."""
+        """The motion of the own frame of the body of that `name`, or of the point at an `offset` in that frame.
+
+        The joints have the positions `q`, velocities `v` and accelerations `a`. The frame is the link's if the body is
+        from a URDF, and otherwise has its origin at the centre of mass. The result is in world axes.
+        """
         return self._kinematics.point(name, self._geometry.arm(name, offset=offset), {"q": q, "v": v, "a": a})
 
     def centre_of_mass(self, q: ArrayLike, *, v: ArrayLike = 0, a: ArrayLike = 0) -> PointMotion:
-        """The motion of the centre of mass of all the bodies, those that are fixed too."""
+        """The motion of the centre of mass of all the bodies, those that are fixed too, in world axes.
+
+        The joints have the positions `q`, velocities `v` and accelerations `a`.
+        """
         return self._kinematics.centre_of_mass({"q": q, "v": v, "a": a})
 
     def jacobian(
         self, q: ArrayLike, body: str, *, at: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> Array:
-        """The matrix (6, size) from v to the velocity of a point of the body, then its angular velocity.
+        """The matrix (6, size) at `q` from v to the velocity of a point of the `body`, then its angular velocity.
 
         Both are in world axes. The point is the one that was `at` as assembled, or the one at an `offset` in the
         link's own frame, or by default the centre of mass.
@@ -132,11 +146,14 @@ class JointSpace:
         return self._kinematics.jacobian(body, self._geometry.arm(body, at, offset), q)
 
     def centre_of_mass_jacobian(self, q: ArrayLike) -> Array:
-        """The matrix (3, size) from v to the velocity of the `centre_of_mass`, in world axes."""
+        """The matrix (3, size) at `q` from v to the velocity of the `centre_of_mass`, in world axes."""
         return self._kinematics.centre_of_mass_jacobian(q)
 
     def inverse_dynamics(self, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Array:
-        """The spanning tree's efforts tau for the acceleration a, by the recursive Newton-Euler algorithm."""
+        """The spanning tree's efforts tau that give the acceleration `a` at the position `q` and velocity `v`.
+
+        They include what gravity needs, and come from the recursive Newton-Euler algorithm.
+        """
 
         def build(f: Fields) -> Plan:
             r = f.recursions
@@ -145,7 +162,7 @@ class JointSpace:
         return self._batches.run("inverse", build, {"q": q, "v": v, "a": a})
 
     def mass_matrix(self, q: ArrayLike) -> Array:
-        """The spanning tree's, by the composite-rigid-body algorithm."""
+        """The spanning tree's mass matrix H at `q`, of shape (size, size), by the composite-rigid-body algorithm."""
         try:
             return self._matrix(q, factored=False)
         except Untraceable:  # a routine fills it, and takes no symbols
@@ -154,7 +171,7 @@ class JointSpace:
             return cast(Array, symbols(ca.vec(ca.tril2symm(ca.tril(H))), H.shape))
 
     def mass_factors(self, q: ArrayLike) -> tuple[Array, Array]:
-        """L and the diagonal d with H = Lᵀ diag(d) L. L[i, j] is zero unless j is i or supports it."""
+        """L and the diagonal d of the mass matrix Lᵀ diag(d) L at `q`. L[i, j] is zero unless j is i or supports it."""
         L = self._matrix(q, factored=True)
         diagonal = np.einsum("...ii->...i", L)
         d = diagonal.copy()
@@ -164,9 +181,10 @@ class JointSpace:
     def forward_dynamics(
         self, q: ArrayLike, v: ArrayLike, tau: ArrayLike, *, t: ArrayLike = 0.0, algorithm: str = "aba"
     ) -> Array:
-        """The acceleration under the efforts tau, which keeps the loops and constraints as they are at the time t.
+        """The acceleration a that the efforts `tau` give at the position `q` and velocity `v`.
 
-        The `algorithm` is "aba", the articulated-body algorithm, or "crba", which factors the mass matrix.
+        It keeps the loops and constraints as they are at the time `t`. The `algorithm` is "aba", the articulated-body
+        algorithm, or "crba", which factors the mass matrix.
         """
         if algorithm not in ("aba", "crba"):
             raise unknown("algorithm", algorithm, ["aba", "crba"])
@@ -188,9 +206,10 @@ class JointSpace:
         *,
         t: ArrayLike = 0.0,
     ) -> Any:
-        """The torque in N m, or the force in N, that a constraint puts in a joint during `forward_dynamics`.
+        """The torque or the force that a `constraint` puts in a `joint` during `forward_dynamics(q, v, tau, t=t)`.
 
-        The joint is by default the first that the constraint names. The result is one number if it has one coordinate.
+        Both are given by name. The joint is by default the first that the constraint names. The result is one number if
+        it has one coordinate.
         """
         model = self._system.model
         notes = record_of(model).description
@@ -218,7 +237,11 @@ class JointSpace:
     def hybrid_dynamics(
         self, q: ArrayLike, v: ArrayLike, a: ArrayLike, tau: ArrayLike, *, prescribed: str | Sequence[str]
     ) -> tuple[Array, Array]:
-        """The spanning tree's whole a and tau, given a for the `prescribed` joints and tau for the others."""
+        """The spanning tree's whole a and tau, given `a` for the `prescribed` joints and `tau` for the others.
+
+        `q` and `v` are the position and velocity, and `prescribed` is a joint's name or a list. `a` and `tau` each have
+        all `size` entries, and those that are to be found are ignored.
+        """
         flags = np.zeros(len(self._links))
         for name in _checks.items("prescribed", prescribed, str, "joint names"):
             if name not in self._links:
@@ -250,7 +273,9 @@ class JointSpace:
     ) -> Array:
         """(J H⁻¹ Jᵀ)⁻¹ for the `jacobian` J, on the motions that the loops and constraints allow.
 
-        Where the body has fewer than six freedoms, that is a pseudoinverse.
+        That is the 6x6 inertia felt at a point of the `body`, in world axes, at the position `q` and the time `t`. `at`
+        or `offset` chooses the point, as for `jacobian`. Where the body has fewer than six freedoms, it is a
+        pseudoinverse.
         """
         L, d = self.mass_factors(q)
         allowed = self._allowed(q, t)[0]
@@ -262,20 +287,23 @@ class JointSpace:
         return inertia
 
     def constraints(self, q: ArrayLike, *, t: ArrayLike = 0.0) -> Array:
-        """The equations g of the joints that close loops, and then of the mechanism's constraints on positions."""
+        """The values g at `q` and `t` of the joints that close loops, and then of the constraints on positions."""
         closure, others = self._closure(q, t), self._system.model.velocity_constraints
         return closure[..., : closure.shape[-2] - sum(term.width * len(term.on) for term in others), 0]
 
     def constraint_jacobian(self, q: ArrayLike, *, t: ArrayLike = 0.0) -> Array:
-        """The matrix K with dg/dt = K v, apart from what the time itself adds. Velocity constraints' rows follow."""
+        """The matrix K at `q` and `t` with dg/dt = K v, apart from what the time itself adds.
+
+        It has `size` columns. The rows of any velocity constraints follow those of g.
+        """
         return self._closure(q, t)[..., 2:]
 
     def rank(self, q: ArrayLike, *, t: ArrayLike = 0.0) -> Any:
-        """How many of the constraints are independent."""
+        """How many of the constraints are independent, at the position `q` and the time `t`."""
         return self._allowed(q, t)[1]
 
     def mobility(self, q: ArrayLike, *, t: ArrayLike = 0.0) -> Any:
-        """How many independent velocities the constraints leave."""
+        """How many independent velocities the constraints leave, at the position `q` and the time `t`."""
         return self.size - self.rank(q, t=t)
 
     def __repr__(self) -> str:

@@ -46,15 +46,16 @@ def load_urdf(
     limit_stiffness: Signal | None = None,
     limit_damping: Signal = 0.0,
 ) -> Mechanism:
-    """The mechanism in a URDF file, assembled with every joint at zero.
+    """The `Mechanism` in the URDF file at `path`, assembled with every joint at zero.
 
-    Each link is a body, and each fixed joint a weld. The root link's frame is at `position`, in m, and is turned by the
-    `quaternion` (w, x, y, z). It is welded to the ground there, or with `floating_base` it is on a free joint of that
-    name. `prefix` goes before every name, so that `first + second` can put two robots in one scene.
+    Each link is a body, and each fixed joint a weld. The root link's frame is at `position`, in world axes, and is
+    turned by the `quaternion` (w, x, y, z). It is welded to the ground there, or with `floating_base` it is on a free
+    joint of that name. `prefix` goes before every name, so that `first + second` can put two robots in one scene.
 
     With `friction`, each joint that has some in the file gets a `JointFriction`, whose threshold is
     `friction_threshold`. With a `limit_stiffness`, each joint that has a range gets a `JointLimit` of that stiffness
-    and of `limit_damping`. Links whose inertias are unphysical load as they are, with one warning.
+    and of `limit_damping`. Links whose inertias are unphysical load as they are, with one warning. Lengths and masses
+    are the file's, which URDF gives in m and kg.
     """
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"load_urdf needs the path of a file, but it was given {path!r:.60}.")

@@ -29,7 +29,7 @@ _NO_ACCELERATIONS = (
 
 @dataclass(frozen=True)
 class JointState:
-    """A joint's coordinates and their rates at one sample: numbers if it has one coordinate, and otherwise arrays."""
+    """A joint's `position` and `velocity` at one sample: numbers if it has one coordinate, and otherwise arrays."""
 
     position: Any
     velocity: Any
@@ -47,7 +47,12 @@ class _Names:
 
 @dataclass(frozen=True, repr=False)
 class Sample:
-    """What a controller's law sees. The joints' arrays are flat, in the order of `joint_names`."""
+    """What a controller's law sees at the time `t`.
+
+    `q` and `v` are as in a row of the run. `joint_positions` and `joint_velocities` are a mechanism's joint coordinates
+    and velocities, as flat arrays in the order of `joint_names`. `parameters`, `auxiliary` and `memory` are dicts by
+    name, and the law may change the last. `p` is None unless the system was given by its Hamiltonian.
+    """
 
     t: float
     q: Array
@@ -63,10 +68,11 @@ class Sample:
 
     @property
     def joint_names(self) -> tuple[str, ...]:
+        """The names of the joints that have coordinates, in the mechanism's order."""
         return tuple(self._names.joints)
 
     def joint(self, name: str) -> JointState:
-        """Its `position` and `velocity`, each one number if it has one coordinate."""
+        """The `position` and `velocity` of the joint of that `name`, each one number if it has one coordinate."""
         if name not in self._names.joints:
             raise unknown("joint", name, self._names.joints)
         columns = self._names.joints[name]

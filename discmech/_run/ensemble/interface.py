@@ -57,15 +57,16 @@ def ensemble(
     executor: Any = None,
     progress: bool | None = None,
 ) -> list[Outcome]:
-    """Integrate each of the problems, and return in their order a `Trajectory`, or the `StepError` that ended it.
+    """Integrate each of the `problems`, and return in their order a `Trajectory`, or the `StepError` that ended it.
 
-    Each has the same bits as the run that `integrate` makes with these arguments. Problems that differ only in
-    their initial states, parameter values, masses and lengths compile once, and share the processor's vector lanes.
+    `method`, `h`, `t_end`, `save_every`, `save_at`, `save_states` and `observe` are as for `integrate`, and each run
+    has the same bits as the one that it makes with them. Problems that differ only in their initial states, parameter
+    values, masses and lengths compile once, and share the processor's vector lanes.
 
     `executor` is any `concurrent.futures` executor or a Dask client. By default there is a thread on each core.
-    Each run has its own `warnings`, and one `ModelWarning` says how many have any.
-    An exception that ends the whole call, Ctrl-C included, holds the finished results as `.runs`, with None for
-    the others.
+    `progress` forces the progress bar on or off. Each run has its own `warnings`, and one `ModelWarning` says how many
+    have any. An exception that ends the whole call, Ctrl-C included, holds the finished results as `.runs`, with None
+    for the others.
     """
     if not isinstance(problems, Iterable) or isinstance(problems, str | Mapping):
         raise ModelError(f"ensemble needs a list of dm.Problem, but it was given {problems!r:.60}.")

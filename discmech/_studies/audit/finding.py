@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finding:
-    """`holds` is None where the check does not apply or cannot decide, and `note` then says why."""
+    """`holds` is None where the check does not apply or cannot decide, and `note` then says why.
+
+    `defect` measures how far the method is from having the property, and `tolerance` is the most that is allowed.
+    """
 
     holds: bool | None
     defect: float = math.nan

@@ -22,7 +22,11 @@ _SLOW = ("symplectic", "energy_bounded")
 
 
 class Audit(Tabulated):
-    """A finding for each property, with `holds`, `defect`, `tolerance` and `note`. It is true only if it holds."""
+    """A finding for each property, with `holds`, `defect`, `tolerance` and `note`. It is true only if it holds.
+
+    The findings are `symplectic`, `symmetric` (h to -h), `reversible` (p to -p), `momentum`, `energy` (exactly),
+    `energy_bounded` and `constraints`.
+    """
 
     symplectic: Finding
     symmetric: Finding
@@ -55,9 +59,12 @@ class Audit(Tabulated):
 def audit(
     problem: Problem, method: str | Method = "del", *, h: float, t_end: float | None = None, executor: Any = None
 ) -> Audit:
-    """Measure which structure the method preserves on this problem, at `h` and at larger steps.
+    """Measure which structure the `method` preserves on this `problem`, at `h` and at larger steps.
 
-    An `executor`, as for `ensemble`, takes the two slow checks beside the others.
+    The method is a name, or an object from `dm.methods`. `t_end` replaces the problem's. An `executor`, as for
+    `ensemble`, takes the two slow checks beside the others.
+
+    Returns an `Audit`, which prints as a table, and has a `Finding` for each property.
     """
     chosen, h, t_end = registry.get(method), _checks.positive("h", h), ending(problem, t_end)
     require_feasible(problem, h, t_end, chosen if chosen._adaptive else None)

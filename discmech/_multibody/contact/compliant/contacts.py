@@ -94,10 +94,13 @@ class PointContact(Contact):
     """Points of the body `first` that press on, slide over and stick to the shapes of `second` (Wendlandt 1997, 5.2).
 
     The points are the `points`, in world axes as assembled, or else the corners of its boxes. Without either, its
-    cylinders stand and roll on planes, each by its rims' lowest points and four on each face. Each point has the normal
-    `stiffness` and `damping`. It slides with the coefficient `friction` until it is slower than `threshold`. Then a
-    tangential spring and damper hold it, up to `static_friction`. Each of these three is by default its namesake.
-    Any coefficient may be a function of `t`, and of the mechanism's parameters by name.
+    cylinders stand and roll on planes, each by its rims' lowest points and four on each face.
+
+    Each point has the normal `stiffness`, a force per length, and `damping`, a force per speed. It slides with the
+    coefficient `friction` until it is slower than the speed `threshold`. Then a spring of `tangential_stiffness` and a
+    damper of `tangential_damping` hold it, up to the coefficient `static_friction`. These three are by default
+    `stiffness`, `damping` and `friction`. Any coefficient may be a function of `t`, and of the mechanism's parameters
+    by name. `run.contact(name)` has the results.
     """
 
     def __init__(
@@ -159,10 +162,11 @@ class PointContact(Contact):
 class HertzContact(Contact):
     """The spheres of the body `first` on the spheres and planes of `second`, with Hunt and Crossley's damping.
 
-    Young's `modulus`, Poisson's ratio and the `dissipation` (in s/m) are each one number for both bodies, or one
-    for each. One modulus may be infinite. `rule` combines the moduli: "classical" as Hertz did, or "simbody" as
-    that program does. `friction` is Coulomb's, and is viscous below the slip speed `threshold`. These last two may
-    be functions of `t`, and of the mechanism's parameters by name.
+    Young's `modulus` (a force per area), Poisson's ratio `poisson` and the `dissipation` (a time per length) are each
+    one number for both bodies, or one for each. One modulus may be infinite. `rule` combines the moduli: "classical" as
+    Hertz did, or "simbody" as that program does. `friction` is Coulomb's, and is viscous below the slip speed
+    `threshold`. These last two may be functions of `t`, and of the mechanism's parameters by name. `run.contact(name)`
+    has the results.
     """
 
     def __init__(
