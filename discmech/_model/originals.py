@@ -53,7 +53,7 @@ class Original:
     def functions(self) -> tuple[int, ...]:
         """The identities of the user's functions in it. A built-in element wraps its own anew for each mechanism."""
         function = self._tracing.function
-        return tuple(map(id, function.signals.values() if hasattr(function, "signals") else [function]))
+        return tuple(map(id, function._signals.values() if hasattr(function, "_signals") else [function]))
 
     def before_tracing_again(self, consequence: str = _MOVES) -> None:
         if self._tracing.has_changed(self._tracing.probes(1)[0]):

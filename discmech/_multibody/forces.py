@@ -39,7 +39,7 @@ def with_signals(function: Function, **values: Any) -> dict[str, Any]:
         )
 
     wanted = [name for name in signature(function).parameters if name in values or name == "at"]
-    vars(sampled)["signals"] = signals
+    vars(sampled)["_signals"] = signals
     return {"function": sampled if signals else function, "parameters": constants}
 
 
@@ -219,14 +219,14 @@ class Wrench(Force):
         parameters = {
             key: _checks.array(f"A wrench's {key}", np.zeros(3) if callable(x) else x, (3,)) for key, x in given.items()
         }
-        signals = [x if callable(x) else None for x in (force, torque)]
+        signals = {key: x for key, x in given.items() if key != "at" and callable(x)}
 
         def varying(body: Any, force: Any, torque: Any, at: Any, follows: Any, **named: Any) -> Any:
-            force, torque = (sample(f, named) if f else x for f, x in zip(signals, (force, torque), strict=True))
-            return _wrench(body, force, torque, at, follows)
+            loads = {"force": force, "torque": torque} | {key: sample(f, named) for key, f in signals.items()}
+            return _wrench(body, at=at, follows=follows, **loads)
 
-        vars(varying)["signals"] = signals
-        function = varying if any(signals) else _wrench
+        vars(varying)["_signals"] = signals
+        function = varying if signals else _wrench
         super().__init__(function, bodies=[body], parameters={**parameters, "follows": bool(follows)}, name=name)
 
     def _resolve(self, centres: Centres) -> tuple[Function, Mapping[str, Array]]:

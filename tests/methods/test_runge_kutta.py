@@ -253,7 +253,7 @@ class InQuaternions(Method):
 def test_an_explicit_tableau_runs_in_joint_space():
     own, named = (dm.integrate(driven_arm(), InJointSpace(base), h=0.01) for base in (method("rk4"), "rk4"))
     assert np.array_equal(own.q, named.q)
-    with pytest.raises(dm.ModelError, match="or an explicit RungeKutta"):
+    with pytest.raises(dm.ModelError, match="an explicit RungeKutta, or a variational"):
         InJointSpace(method("sdirk"))
 
 

@@ -262,7 +262,7 @@ def test_motions_without_inertia():
         ("another mechanism", lambda tree: tree.state(four_bar().problem(t_end=1))),
         ("every body is welded", lambda _: dm.Mechanism([dm.Body("b", 1)], [joints.Weld("ground", "b")]).joint_space()),
         ("needs a dm.Mechanism", lambda _: dm.integrate(dm.models.kepler(), "joint-rk4", h=0.1)),
-        ("the base is one of", lambda _: InJointSpace("del")),
+        ("the base is one of", lambda _: InJointSpace("dop853")),
         ("baumgarte must be positive", lambda _: InJointSpace("rk4", baumgarte=0)),
     ],
 )

@@ -89,9 +89,9 @@ def call(
 
 
 def is_built_in(function: Callable[..., Any]) -> bool:
-    """Whether it is the package's own code throughout. One that calls a user's functions of time has `signals`."""
+    """Whether it is the package's own code throughout. One that calls a user's functions of time has `_signals`."""
     home = getattr(function, "__module__", None) or ""
-    return home.partition(".")[0] == __name__.partition(".")[0] and not hasattr(function, "signals")
+    return home.partition(".")[0] == __name__.partition(".")[0] and not hasattr(function, "_signals")
 
 
 def require_agreement(tracing: Tracing, name: str) -> None:

@@ -212,7 +212,10 @@ def test_a_run_cannot_be_resumed_on_another_floor():
 @pytest.mark.parametrize(
     ("contact", "message"),
     [
-        (lambda: PointContact("ball", stiffness=1), "needs a Box in the `shapes` of body 'ball', or else `points`"),
+        (
+            lambda: PointContact("ball", stiffness=1),
+            "needs a Box or Cylinder in the `shapes` of body 'ball', or else `points`",
+        ),
         (lambda: PointContact("ball", stiffness=1, points=[0, 0, 0]), "in the mechanism's `ground`"),
         (lambda: PointContact("ball", "wall", stiffness=1), "Unknown body 'wall'"),
         (lambda: PointContact("ball", "ball", stiffness=1), "two bodies"),
