@@ -5,8 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from .._errors import printable
 
@@ -64,17 +62,26 @@ class _Current(threading.local):
 _current = _Current()
 
 
-@contextmanager
-def timed(label: str, wanted: bool | None) -> Iterator[Clock]:
-    """Give this thread's work a clock. One that it already has goes on, unless this one is asked for."""
-    outer = _current.clock
-    _current.clock = clock = outer if outer and not wanted else Clock(label, wanted)
-    try:
-        yield clock
-    finally:
-        _current.clock = outer
-        if clock is not outer:
-            clock.stop()
+class Timed:
+    """A context that gives this thread's work a clock. One that it already has goes on, unless this one is asked for.
+
+    The clock wakes when a stage is reported, or `at_once`. Every run enters two of these, and a generator costs more.
+    """
+
+    def __init__(self, label: str, wanted: bool | None, *, at_once: bool = False) -> None:
+        self._label, self._wanted, self._at_once = label, wanted, at_once
+
+    def __enter__(self) -> Clock:
+        self._outer = outer = _current.clock
+        _current.clock = self._clock = outer if outer and not self._wanted else Clock(self._label, self._wanted)
+        if self._at_once:
+            self._clock.wake()
+        return self._clock
+
+    def __exit__(self, *error: object) -> None:
+        _current.clock = self._outer
+        if self._clock is not self._outer:
+            self._clock.stop()
 
 
 def report(stage: str, share: float | None = None) -> None:

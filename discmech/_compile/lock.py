@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .clock import timed
+from .clock import Timed
 
 
 class _Work(threading.local):
@@ -37,7 +37,7 @@ def locked() -> Iterator[None]:
 def compiling() -> Iterator[None]:
     """As `locked`, and count and show the time as compilation. That includes the wait for another thread's."""
     started = time.perf_counter()
-    with timed("compiling", None) as clock, _lock:
+    with Timed("compiling", None) as clock, _lock:
         work.depth += 1
         try:
             yield

@@ -41,9 +41,10 @@ def fast_turns(parts: Parts, among: Iterable[int]) -> Watched:
 
 def lost_turns(parts: Parts, velocities: Array, h: float) -> list[str]:
     """The warning, if one is due, for a run that had those rows of all its joints' velocities."""
-    steps = h * np.maximum(velocities.max(axis=0), -velocities.min(axis=0))
-    if not (steps >= np.pi).any():
+    speeds = np.abs(velocities)
+    if not speeds.size or h * speeds.item(speeds.argmax()) < np.pi:
         return []
+    steps = h * speeds.max(axis=0)
     angles = {k: parts.first_coordinate[k] + joint._angles for k, joint in enumerate(parts.joints) if joint._angles}
     turns = {k: steps[columns] for k, columns in angles.items()}
     return list(filter(None, [_too_fast(parts, "Reduce h, or step them in joint space.", turns)]))

@@ -293,7 +293,7 @@ class Motion:
             self._marching.code, execute.code, self.w, self.scheme.t.start, (grid.t0, grid.h),
             (self.k, last, every), self.outputs.columns, rows.table[rows.filled :],
         )  # fmt: skip
-        saved = np.arange((first + 1) * every, (first + count) * every + 1, every)
+        saved = np.arange((first + 1) * every, (first + count) * every + 1, every, dtype=float)
         rows.t[rows.filled : rows.filled + count] = grid.t0 + saved * grid.h
         rows.filled += count
         if stepping or observing:

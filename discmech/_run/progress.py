@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from .._compile import clock
 from .._errors import printable
@@ -28,7 +28,7 @@ def reporting_to(report: Callable[[float], None]) -> Iterator[None]:
     """Meanwhile, this thread's runs show no bar of their own, and `report` their share done instead."""
     before, _listening.report = _listening.report, report
     try:
-        with clock.timed("", False):
+        with clock.Timed("", False):
             yield
     finally:
         _listening.report = before
@@ -38,23 +38,29 @@ def _shown(wanted: bool | None) -> bool:
     return not _listening.report and (clock.on_terminal() if wanted is None else wanted)
 
 
-@contextmanager
-def waiting(label: str, wanted: bool | None) -> Iterator[None]:
+def waiting(label: str, wanted: bool | None) -> clock.Timed:
     """Show the time that passes in work of an unknown length, once that is long."""
-    with clock.timed(label, False if _listening.report else wanted) as timer:
-        timer.wake()
-        yield
+    return clock.Timed(label, False if _listening.report else wanted, at_once=True)
 
 
-@contextmanager
-def progress_bar(label: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
+class _Unseen:
+    """Stands in for a bar, and passes the share that is done to any listener. What compiles meanwhile shows nothing."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._silence = max(total, 1), clock.Timed("", False)
+
+    def __enter__(self) -> Callable[[int], None]:
+        self._silence.__enter__()
+        outer = _listening.report
+        return lambda done: outer(done / self._total) if outer else None
+
+    def __exit__(self, *error: object) -> None:
+        self._silence.__exit__()
+
+
+def progress_bar(label: str, total: int, wanted: bool | None) -> AbstractContextManager[Callable[[int], None]]:
     """Gives a function to report the steps done. By default, only a long run on a terminal shows it."""
-    with clock.timed(label, False):  # what compiles meanwhile must not draw over the bar
-        if outer := _listening.report:
-            yield lambda done: outer(done / max(total, 1))
-        else:
-            with _bar(label, total, wanted) if _shown(wanted) else nullcontext(lambda done: None) as report:
-                yield report
+    return _bar(label, total, wanted) if _shown(wanted) else _Unseen(total)
 
 
 @contextmanager
@@ -77,7 +83,8 @@ def _bar(label: str, total: int, wanted: bool | None) -> Iterator[Callable[[int]
         bar.update(bar.task_ids[0], completed=done)
 
     try:
-        yield report
+        with clock.Timed(label, False):  # what compiles meanwhile must not draw over the bar
+            yield report
     finally:
         if bar is not None:
             bar.stop()
@@ -102,5 +109,5 @@ def status_line(wanted: bool | None) -> Iterator[Callable[[str], None]]:
         elif time.perf_counter() >= due:
             live.update(text, refresh=True)
 
-    with clock.timed("", False), live if console.is_terminal else nullcontext():
+    with clock.Timed("", False), live if console.is_terminal else nullcontext():
         yield report

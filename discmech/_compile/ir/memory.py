@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +28,8 @@ _LINE = 8
 
 def aligned_zeros(size: int) -> Array:
     room = np.zeros(size + _LINE)
-    return room[-room.ctypes.data // room.itemsize % _LINE :][:size]
+    first = -ctypes.addressof(ctypes.c_double.from_buffer(room)) // room.itemsize % _LINE  # room.ctypes is slower
+    return room[first : first + size]
 
 
 class View:
