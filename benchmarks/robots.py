@@ -81,9 +81,10 @@ def steps_of(name, floating, bound):
     costs = race(rivals, 8)
     for method, cost in costs.items():
         print(f"  {method}: {cost / STEPS * 1e6:.3g}")
-    run, theirs = rivals["joint-del"](), robot.mujoco(mujoco.mjtIntegrator.mjINT_RK4, STEPS)()
-    iterations, gap = run.stats.newton_iterations / STEPS, np.abs(robot.angles(run) - theirs).max()
-    print(f"  joint-del takes {iterations:.2f} iterations a step, and ends {gap:.1e} rad from MuJoCo's RK4")
+    print(f"  joint-del takes {rivals['joint-del']().stats.newton_iterations / STEPS:.2f} iterations a step")
+    ends = {method: robot.angles(rivals[method]()) for method in ("joint-del", "del")}
+    ends["MuJoCo Euler"], near = rivals["MuJoCo Euler"](), robot.mujoco(mujoco.mjtIntegrator.mjINT_RK4, STEPS)()
+    print("  rad from MuJoCo's RK4: " + ", ".join(f"{name} {np.abs(x - near).max():.0e}" for name, x in ends.items()))
     verdict("joint-del over MuJoCo Euler", costs["joint-del"] / costs["MuJoCo Euler"], at_most=bound)
 
 

@@ -28,7 +28,8 @@ _LINE = 8
 
 def aligned_zeros(size: int) -> Array:
     room = np.zeros(size + _LINE)
-    first = -ctypes.addressof(ctypes.c_double.from_buffer(room)) // room.itemsize % _LINE  # room.ctypes is slower
+    address = ctypes.addressof(ctypes.c_double.from_buffer(room.data))  # room.ctypes is slower
+    first = -address // room.itemsize % _LINE
     return room[first : first + size]
 
 
