@@ -59,7 +59,9 @@ def work(instruction: Instruction) -> int | None:
 
 
 def _is_rare(instruction: Instruction) -> bool:
-    """Whether it is a branch with rare kernels, and with no loop that may be hot."""
+    """Whether it is a fallback, or a branch with rare kernels and with no loop that may be hot."""
+    if isinstance(instruction, Fallback):
+        return True
     inside = list(instructions(instruction)) if isinstance(instruction, If) else []
     return any(kernel.rare for kernel in kernels_of(inside)) and not any(isinstance(x, While) for x in inside)
 
@@ -69,7 +71,7 @@ def _usual(program: Program) -> Iterator[Instruction]:
     for instruction in flat(program):
         if not isinstance(instruction, If | While):
             yield instruction
-        elif not (_is_rare(instruction) or isinstance(instruction, Fallback)):
+        elif not _is_rare(instruction):
             yield from _usual(instruction.body)
 
 
@@ -108,7 +110,7 @@ class Tuning:
         return result
 
     def _single(self, instruction: Instruction) -> Program:
-        if isinstance(instruction, If | While) and not (_is_rare(instruction) or isinstance(instruction, Fallback)):
+        if isinstance(instruction, If | While) and not _is_rare(instruction):
             return type(instruction)(instruction.flag, self(instruction.body))
         if not isinstance(instruction, Call) or not self._suits_lanes(instruction):
             return instruction

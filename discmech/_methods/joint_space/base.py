@@ -112,14 +112,11 @@ class InJoints(Scheme):
             program += assign({peak: ca.fmax(peak.x, value)})
         return program
 
-    def _freedom(self, k: int) -> str:
-        return self._tree.label(k)
-
     def validate(self, system: BoundModel, q: Array, v: Array, t: float) -> None:
         lacking = (self._shift > 0) & ~self._scales.idle
         if lacking.any() and np.any(self.dynamics.is_singular(system.shared, q, v, t, constraints=False)):
             raise ModelError(
-                f"A motion of {self._freedom(int(lacking.argmax()))} has no inertia, as a thin rod's spin on a "
+                f"A motion of {self._tree.label(int(lacking.argmax()))} has no inertia, as a thin rod's spin on a "
                 "ball joint has none. A variational step in joint coordinates would couple it to the other motions. "
                 "Give the body some inertia, take that freedom out of the joint, or use 'del' or 'galerkin4'."
             )

@@ -103,7 +103,7 @@ class JointVariational(InJoints):
             measure += memory.assign(add={reference: squared_norms(unknowns.weight[group.freedoms].x, size)})
 
         self._newton = newton = CondensedNewton(
-            memory, unknowns, equations.multipliers, equations.recurrence, reference, self._freedom
+            memory, unknowns, equations.multipliers, equations.recurrence, reference, self._tree.label
         )
         guess, exactly = memory.assign({unknowns.x: self._predictor.guess()}), newton.solve.body
         last, turns = self._predictor.history[0].x, memory.constant(self._scales.turns[:, None]).x

@@ -15,7 +15,6 @@ from ..._model.model import pull_back
 from .. import rotations
 from . import spatial
 from .rows import Bodies
-from .tree import LINK
 
 
 class JointCoordinates:
@@ -24,9 +23,7 @@ class JointCoordinates:
     def __init__(self, bodies: Bodies) -> None:
         self._bodies, self._memory = bodies, bodies.layout.memory
         self._tree = tree = bodies.recursions.tree
-        links = tree.freedoms[:, LINK]
-        jointed = np.flatnonzero(tree.joint[links] >= 0)
-        columns = tree.parts.first_coordinate[tree.joint[links[jointed]]] + jointed - tree.first[links[jointed]]
+        jointed, columns = tree.joint_columns()
         #: The freedom of each coordinate of the mechanism's joints, or -1 outside the tree.
         self._freedoms = np.full(tree.parts.first_coordinate[-1], -1)
         self._freedoms[columns] = jointed

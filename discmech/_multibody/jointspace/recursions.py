@@ -16,6 +16,7 @@ from ..._compile.ir.memory import Call, Memory, View
 from ..._compile.ir.program import Clear, Program
 from ..._compile.ir.routine import Routine
 from ..._compile.tracing.symbol import SX
+from ..._solve.condensed import in_turn
 from . import sparse, spatial
 from .tree import Group, Tree
 
@@ -58,14 +59,8 @@ class Recursions:
 
     def sweep(self, build: Callable[[Group], list[Call]], *, inward: bool = False) -> Program:
         """Each group's call on all its links, in their order or against it."""
-        groups, n = self.tree.groups, len(self.tree.joint)
-        calls = [build(group)[0] for group in groups]
-        kind, instance = np.zeros((2, n), dtype=np.int64)
-        for k, group in enumerate(groups):
-            kind[group.links], instance[group.links] = k, np.arange(len(group.links))
-        order = np.arange(n)[:: -1 if inward else 1]
-        runs = np.split(order, np.flatnonzero(np.diff(kind[order])) + 1)
-        return [Call(calls[kind[run[0]]].kernel, calls[kind[run[0]]].offsets[instance[run]]) for run in runs]
+        groups, direction = self.tree.groups, -1 if inward else 1
+        return in_turn([build(group)[0] for group in groups], [direction * group.links for group in groups])
 
     def _both(self, field: View, group: Group) -> tuple[View, View]:
         """The rows of a group's links, and those of their parents."""

@@ -190,12 +190,16 @@ class Tree:
                 values[report.columns] = report.traced.evaluate(q, v, t, system.shared)
         return self.gather(found[0], found[1], q, v)
 
+    def joint_columns(self) -> tuple[Indices, Indices]:
+        """The freedoms of the mechanism's own joints, and the place of each among the coordinates of all its joints."""
+        links = self.freedoms[:, LINK]
+        jointed = np.flatnonzero(self.joint[links] >= 0)
+        return jointed, self.parts.first_coordinate[self.joint[links[jointed]]] + jointed - self.first[links[jointed]]
+
     def gather(self, positions: Array, velocities: Array, q: Array, v: Array) -> tuple[Array, Array]:
         """As `state`, given the values of all joints too. Each argument may have a leading axis."""
         state = np.zeros((2, *positions.shape[:-1], self.size))
-        links = self.freedoms[:, LINK]
-        jointed = np.flatnonzero(self.joint[links] >= 0)
-        columns = self.parts.first_coordinate[self.joint[links[jointed]]] + jointed - self.first[links[jointed]]
+        jointed, columns = self.joint_columns()
         state[..., jointed] = positions[..., columns], velocities[..., columns]
 
         bodies = self.body[self.joint < 0]
