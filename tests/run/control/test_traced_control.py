@@ -9,9 +9,7 @@ import pytest
 
 import discmech as dm
 from discmech._compile import lock
-from discmech._compile.passes import tuning
 from discmech._run.control.compiled import CompiledSampler
-from discmech._run.ensemble import interface as ensemble
 
 from support import robots
 from support.examples import assert_same_run, outcome
@@ -207,16 +205,6 @@ def test_a_law_that_cannot_be_compiled_is_refused(law, message):
 def test_traced_is_true_or_false():
     with pytest.raises(dm.ModelError, match="True or False"):
         dm.Controller(pid, period=1, traced="yes")
-
-
-@pytest.fixture
-def alone(monkeypatch):
-    """Makes lanes worth while at once, and gives the indices of the members that were run without them."""
-    indices, run = [], ensemble._alone
-    monkeypatch.setattr(tuning.Debt, "of_compiling", lambda program: tuning.Debt(0))
-    monkeypatch.setattr(ensemble, "_JOBS_EACH", 1)
-    monkeypatch.setattr(ensemble, "_alone", lambda problem, k, settings: indices.append(k) or run(problem, k, settings))
-    return indices
 
 
 def in_lanes(problems, method="del", **options):

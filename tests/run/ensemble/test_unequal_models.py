@@ -6,23 +6,11 @@ import numpy as np
 import pytest
 
 import discmech as dm
-from discmech._compile.passes import tuning
-from discmech._run.ensemble import interface
 
 from support.examples import assert_same_run
 from support.sweep import four_bar
 
 pytestmark = pytest.mark.filterwarnings("ignore::discmech.ModelWarning")
-
-
-@pytest.fixture
-def alone(monkeypatch):
-    """Makes lanes worth while at once, and gives the indices of the members that were run without them."""
-    indices, run = [], interface._alone
-    monkeypatch.setattr(tuning.Debt, "of_compiling", lambda program: tuning.Debt(0))
-    monkeypatch.setattr(interface, "_JOBS_EACH", 1)
-    monkeypatch.setattr(interface, "_alone", lambda problem, k, given: indices.append(k) or run(problem, k, given))
-    return indices
 
 
 def check(problems, method):
