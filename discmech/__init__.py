@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "Auxiliary": "._problem.auxiliary",
     "Body": "._multibody.body",
-    "ControlError": "._derivatives.control.result",
     "Controller": "._problem.control",
     "Event": "._problem.events",
     "Mechanism": "._multibody.mechanism",
     "ModelError": "._errors",
     "ModelWarning": "._errors",
+    "OptimalControlError": "._derivatives.control.result",
     "Problem": "._problem.problem",
     "StepError": "._errors",
     "System": "._problem.system",
@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from . import shapes as shapes
     from ._control.workspace import WorkspaceController as WorkspaceController
     from ._derivatives.control.interface import optimal_control as optimal_control
-    from ._derivatives.control.result import ControlError as ControlError
+    from ._derivatives.control.result import OptimalControlError as OptimalControlError
     from ._derivatives.flow import flow as flow
     from ._derivatives.lyapunov import lyapunov as lyapunov
     from ._derivatives.periodic_orbits import periodic_orbit as periodic_orbit

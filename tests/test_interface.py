@@ -129,7 +129,7 @@ def objects():
         "lyapunov": dm.lyapunov(orbit, h=0.01),
         "periodic_orbit": dm.periodic_orbit(rest.replace(q0=[1], t_end=6), "del"),
         "optimal_control": dm.optimal_control(rest, h=0.1, target=[1]),
-        "control_error": dm.ControlError(""),
+        "optimal_control_error": dm.OptimalControlError(""),
         "work_precision": dm.work_precision(orbit, "verlet", h=[0.1, 0.05]),
     }
 
@@ -138,7 +138,7 @@ def interface():
     from typer.main import get_command
 
     # These are given to users, who do not make them.
-    made = {"Trajectory", "ControlError", "ModelError", "ModelWarning", "StepError", "methods.Method"}
+    made = {"Trajectory", "OptimalControlError", "ModelError", "ModelWarning", "StepError", "methods.Method"}
     made |= {f"results.{name}" for name in dm.results.__all__}
     lines = [f"dm.{name}{'' if name in made else signature(value)}" for name, value in EXPORTED.items()]
     for label, value in objects().items():

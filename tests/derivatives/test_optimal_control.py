@@ -203,7 +203,7 @@ def test_a_target_that_the_error_of_the_steps_makes_costly():
     problem = dm.Mechanism([wheel], [plane], constraints=[rolling]).problem(t_end=1)
     with pytest.warns(dm.ModelWarning, match="several times more sensitive to the target"):
         dm.optimal_control(problem, h=0.05, target=[0, 1, 1])
-    with pytest.raises(dm.ControlError, match="give one of them the target None"):
+    with pytest.raises(dm.OptimalControlError, match="give one of them the target None"):
         dm.optimal_control(problem, h=0.05, target=[0, 1, 0], max_iterations=30)
     best = dm.optimal_control(problem, h=0.05, target=[0, 1, None])
     assert best.cost == pytest.approx(9.81**2 + 12 * 1.5**2 / 2, rel=1e-3)
@@ -348,34 +348,38 @@ def test_events_that_only_watch_are_in_the_replay():
 
 
 def test_an_infeasible_task_holds_its_iterate():
-    with pytest.raises(dm.ControlError, match=r"seems infeasible.*Limits are met by the effort of q\[0\]") as caught:
+    with pytest.raises(
+        dm.OptimalControlError, match=r"seems infeasible.*Limits are met by the effort of q\[0\]"
+    ) as caught:
         dm.optimal_control(particle(), h=0.1, target=[1], limits={"efforts": 3.9})
     iterate = pickle.loads(pickle.dumps(caught.value)).iterate
     assert iterate.run is None and np.abs(iterate.efforts).max() == pytest.approx(3.9)
 
 
 def test_an_unfinished_solve_can_go_on():
-    with pytest.raises(dm.ControlError, match="not converge in 8 iterations: it reached max_iterations") as caught:
+    with pytest.raises(
+        dm.OptimalControlError, match="not converge in 8 iterations: it reached max_iterations"
+    ) as caught:
         dm.optimal_control(cart_pole(), h=0.02, max_iterations=8, **UP)
     best = dm.optimal_control(cart_pole(), h=0.02, guess=caught.value.iterate, **UP)
     assert best.cost == pytest.approx(swing_up().cost)
 
 
 def test_a_cost_with_no_minimum():
-    with pytest.raises(dm.ControlError, match="the cost may have no minimum"):
+    with pytest.raises(dm.OptimalControlError, match="the cost may have no minimum"):
         dm.optimal_control(particle(), h=0.1, target=[1], cost=lambda q, v, u: -u @ u)
 
 
 def test_a_replay_that_an_instability_spoils():
     problem = dm.Problem(dm.System(1, lambda q, v: v @ v / 2 + 50 * q @ q), q0=[1], t_end=5)
-    with pytest.raises(dm.ControlError, match=r"replay of its efforts misses.*part gradually") as caught:
+    with pytest.raises(dm.OptimalControlError, match=r"replay of its efforts misses.*part gradually") as caught:
         dm.optimal_control(problem, h=0.02, target=[0])
     assert caught.value.iterate.positions[-1] == 0 and abs(caught.value.iterate.run.q[-1, 0]) > 1
 
 
 def test_a_replay_exposes_a_false_root():
     """Half a turn in one step flips the quaternions at no cost, which the bound on the steps is there to forbid."""
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(dm.ControlError, match="part within one step"):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(dm.OptimalControlError, match="part within one step"):
         patch.setattr("discmech._derivatives.control.transcription.LARGEST_TURN", 100)
         guess = [[0, 0]] * 20 + [[np.pi, 0]]
         dm.optimal_control(double_pendulum().problem(t_end=1), h=0.05, target=[np.pi, 0], guess=guess)
@@ -388,7 +392,7 @@ def test_a_replay_that_fails_holds_the_iterate(monkeypatch):
         return dm.integrate(*arguments, **options)
 
     monkeypatch.setattr(interface, "integrate", integrate)
-    with pytest.raises(dm.ControlError, match=r"replay of its efforts failed\. No root") as caught:
+    with pytest.raises(dm.OptimalControlError, match=r"replay of its efforts failed\. No root") as caught:
         dm.optimal_control(particle(), h=0.1, target=[1])
     assert caught.value.iterate.cost == pytest.approx(12 * 100 / 99)
 

@@ -35,7 +35,7 @@ from ..switches import jumping_forces
 from .coordinates import Coordinates, JointCoordinates
 from .equations import Equations, Quadrature
 from .program import INFEASIBLE, SOLVED, Solution, total_cost
-from .result import ControlError, OpenLoop, OptimalControl
+from .result import OpenLoop, OptimalControl, OptimalControlError
 from .task import Task, checked_actuated, checked_limits, checked_target, traced_cost, warn_of_jump
 from .transcription import Guess, Steps, Transcription
 from .verdict import require_replayed, require_solved, warn_of_exploited_error, warn_of_long_steps
@@ -83,8 +83,8 @@ def optimal_control(
     `max_iterations` bounds the solver's work, and `progress` forces the display of its iterations on or off.
 
     Returns an `OptimalControl`, with the `efforts`, the `cost`, and the `run` that replays them through `integrate`. If
-    the task is infeasible, the solve fails or the replay misses, a `ControlError` holds the last iterate. So does the
-    `KeyboardInterrupt` of Ctrl-C, as `.iterate`.
+    the task is infeasible, the solve fails or the replay misses, an `OptimalControlError` holds the last iterate. So
+    does the `KeyboardInterrupt` of Ctrl-C, as `.iterate`.
     """
     if not isinstance(problem, Problem):
         raise ModelError(f"optimal_control needs a dm.Problem, but it was given {problem!r:.60}.")
@@ -128,7 +128,7 @@ def optimal_control(
         run = integrate(altered(problem, controller=best.controller), method, h=steps.h, progress=progress)
     except StepError as error:
         message = f"The optimiser converged, but the replay of its efforts failed. {error}"
-        raise ControlError(message, replace(best, run=error.trajectory)) from error
+        raise OptimalControlError(message, replace(best, run=error.trajectory)) from error
     best = replace(best, run=run)
     require_replayed(transcription, solution, best, run)
     warn_of_long_steps(transcription, solution)

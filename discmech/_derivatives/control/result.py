@@ -87,7 +87,7 @@ class OptimalControl:
         )
 
 
-class ControlError(ModelError):
+class OptimalControlError(ModelError):
     """`dm.optimal_control` found no answer that it can stand by.
 
     `iterate` is where it stopped, in the form of a result. It may serve as the next `guess`.

@@ -7,7 +7,7 @@ import numpy as np
 from ..._results.trajectory import Trajectory
 from ..._warnings import listed, warn
 from .program import INFEASIBLE, SOLVED, Solution, total_cost
-from .result import ControlError, OptimalControl
+from .result import OptimalControl, OptimalControlError
 from .transcription import LARGEST_TURN, Transcription
 
 #: How far a replay may be from the optimiser's motion, as a share of that motion's size.
@@ -47,13 +47,13 @@ def require_solved(transcription: Transcription, solution: Solution, iterate: Op
         state += f"Limits are met by {listed(active)}. "
     state += _TIED * bool(transcription.coordinates.model.velocity_constraints)
     if solution.status in INFEASIBLE:
-        raise ControlError(
+        raise OptimalControlError(
             f"The task seems infeasible: no motion near the guess reaches the target. {state}{steps}Allow more time, "
             f"wider limits or more actuated coordinates, or give another guess. {_KEPT}",
             iterate,
         )
     reason = _REASONS.get(solution.status, f"IPOPT reports {solution.status}")
-    raise ControlError(
+    raise OptimalControlError(
         f"The optimiser did not converge in {solution.iterations} iterations: {reason}. {state}{steps}Check that the "
         f"cost and the forces are smooth, or give a better guess. {_KEPT}",
         iterate,
@@ -84,7 +84,7 @@ def require_replayed(
             "They part gradually, so the motion is unstable, and rounding errors grow along it. Shorten the span, or "
             "follow the iterate's positions with feedback."
         )
-    raise ControlError(
+    raise OptimalControlError(
         "The optimiser converged, but the replay of its efforts misses its motion, from "
         f"t = {run.t[min(first, len(run.t) - 1)]:.6g} on, and by up to {errors[row, k]:.2g} in {c.labels[k]}. "
         f"{cause} {_KEPT}",
