@@ -12,9 +12,10 @@ from support import robots
 from support.examples import assert_close, slopes
 from support.urdf import ARM, INERTIA
 
-if sys.version_info < (3, 15):
+HAS_WHEEL = sys.version_info < (3, 15) and sys.platform != "win32"
+if HAS_WHEEL:
     import pinocchio
-needs_pinocchio = pytest.mark.skipif(sys.version_info >= (3, 15), reason="Pinocchio has no wheel for this Python")
+needs_pinocchio = pytest.mark.skipif(not HAS_WHEEL, reason="Pinocchio has no wheel for Windows, or for Python 3.15")
 
 REFUSED = {
     "ur_description/urdf/ur3.urdf": "the robot has no links",
