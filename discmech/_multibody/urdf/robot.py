@@ -54,8 +54,18 @@ def load_urdf(
 
     With `friction`, each joint that has some in the file gets a `JointFriction`, whose threshold is
     `friction_threshold`. With a `limit_stiffness`, each joint that has a range gets a `JointLimit` of that stiffness
-    and of `limit_damping`. Links whose inertias are unphysical load as they are, with one warning. Lengths and masses
-    are the file's, which URDF gives in m and kg.
+    and of `limit_damping`. Lengths and masses are the file's, which URDF gives in m and kg.
+
+    Unphysical links load as they are. One warning names those with no mass on a moving joint, mass but no inertia, a
+    negative principal moment, or moments that break the triangle inequality. Another gives the lines of tags and
+    attributes that are misspelt, misplaced, repeated or empty, where that would change the dynamics. It also names any
+    loops, springs and armatures in other programs' extensions to the format, which are not loaded. The rest of such
+    extensions is ignored. A `version` other than 1.x loads with a warning.
+
+    The file may be in UTF-8, UTF-16 or the encoding that it declares. It may have any line ends, text after the root
+    tag, and commas between numbers. It is refused if it is SDF or MJCF, still needs xacro, is not a tree, or mimics an
+    undefined joint. So is one that has a DOCTYPE that can define entities, is over 16 MiB, or nests tags more than 100
+    deep.
     """
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"load_urdf needs the path of a file, but it was given {path!r:.60}.")
