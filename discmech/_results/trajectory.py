@@ -186,11 +186,18 @@ class Trajectory:
     ) -> Animation:
         """Draw the motion as a GIF, or as a page to turn and play if `path` ends in .html. A notebook shows either.
 
-        Outside a notebook, the default path is animation.gif, or a name like it that is free. The film lasts
-        `seconds`: by default as long as the run, but from 3 to 10. `view` points towards the camera. Trails show the
-        last `trail` of the run's time: by default a quarter of it for particles, and none for bodies. `positions(q)`
-        gives a row for each particle of a system whose q is not Cartesian. `meshes=False` leaves out a URDF's meshes,
-        and `packages` gives the folders of their package:// paths: one, a list, or a dict by name.
+        Outside a notebook, the default path is animation.gif, or a name like it that is free.
+
+        It plays for `seconds`, at most 60: by default as long as the run, but from 3 to 10. `view` is a vector that
+        points towards the camera. By default a flat motion is seen face on, unless the model came from a URDF. Trails
+        show the last `trail` of the run's time: by default a quarter of it for up to 100 particles, and otherwise none.
+        A body's trail is that of its centre of mass. `positions(q)` gives a row for each particle of a system whose q
+        is not Cartesian.
+
+        `meshes=False` leaves out a URDF's meshes. A path package://name/rest is first looked for in `packages`. That is
+        a folder or a list of folders, each of which is the package or holds it. It may also be a dict by name, and a
+        package that the dict names is looked for nowhere else. Next comes a folder `name` beside the URDF, or beside
+        any folder above it. Last comes `rest` alone, in the URDF's folder and the two above it.
         """
         from .._visual.animation import animate
 
