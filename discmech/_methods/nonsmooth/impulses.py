@@ -53,6 +53,19 @@ class SequentialImpulse(Method):
     step's impulses. Without `repair_bodies`, a free body's velocity is stepped in its own axes, and grows as it spins.
     Without `repair_trees`, a tree takes plain semi-implicit Euler steps, which can blow up. `name` is what runs and
     studies call the method.
+
+    A run warns in these cases, where a half-width is half the thickness of the thinner of two shapes:
+
+    - A joint starts outside its limits by more than 0.01 rad, or 1% of a slider's range.
+    - Shapes start with an overlap of more than a quarter of a half-width.
+    - On average over about 30 steps, shapes sink by a tenth of a half-width plus a step's travel. Or, on that average,
+      joints open or pass their limits by a tenth of the bodies' size, or by 0.1 rad.
+    - The sweeps leave a damper with half its damping.
+    - A body's acceleration reverses in about eight steps in a row, or 20 in contact, unless a controller commands that.
+    - The run gains half its largest kinetic or elastic energy, and that is also a tenth of the work that drives pass on
+      to dampers. A mechanism with motors is not checked.
+    - It loses as much. A mechanism with solid shapes, limits or driven joints is not checked.
+    - A thin body's long axis has passed through another body. At 2 rad a step, some passes are missed.
     """
 
     _exempt = frozenset({"turns", "limits", "chatter"})
