@@ -194,6 +194,9 @@ def linear_stability(
     is an oscillator of your own, for a method that needs its parameters or named parts. An `executor`, as for
     `ensemble`, shares out the methods.
 
+    The plot and the limit come from a scan of ωh, with 40 values in each decade. The scan also looks where a step turns
+    the vibration by a multiple of π, since symplectic methods have narrow bands of instability there.
+
     Returns a `LinearStability`, which prints as a table, and has `spectral_radius`, `phase_error`, `stability_limit`
     and `plot`.
     """

@@ -64,6 +64,22 @@ def audit(
     The method is a name, or an object from `dm.methods`. `t_end` replaces the problem's. An `executor`, as for
     `ensemble`, takes the two slow checks beside the others.
 
+    For the exact properties, `h` is doubled until the error of one step reaches a thousandth of that step's motion.
+    That is done at the initial state and at later ones, including those where the energy and the momenta change
+    fastest. `momentum` is also measured a little off the motion, since a motion along a line or in a plane can hide its
+    defect. A defect counts only if it stays the same when the step is changed slightly, and when any finite differences
+    are taken over a shorter distance. Otherwise it is noise, and a shorter step is tried. The step's derivative is
+    exact, except for an untraced `Stepper` and for an explicit method on redundant constraints.
+
+    The run for `energy_bounded` covers the problem's span, with at least 20,000 steps, and at most 2e7 divided by the
+    number of coordinates. A method that runs Python at each step takes 4,000 to 20,000. A small `h` is raised until a
+    drift could show, as long as the steps still resolve the motion. A steady trend that is small beside the energy's
+    oscillation is followed in a longer run, unless the method is symplectic.
+
+    For an `Adaptive` method, the exact properties are measured on its base, from the shortest step that a run takes.
+    `symmetric` and `reversible` must also hold, within 1e-7, for four adaptive steps there and back. `energy_bounded`
+    takes adaptive steps, at the given `h`.
+
     Returns an `Audit`, which prints as a table, and has a `Finding` for each property.
     """
     chosen, h, t_end = registry.get(method), _checks.positive("h", h), ending(problem, t_end)
