@@ -13,6 +13,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from ..ir.kernel import LIBRARY, Code
+from ..reuse import processor
 
 _INTRINSICS = {"sqrt": 1, "fabs": 1, "floor": 1, "ceil": 1, "copysign": 2, "maximum": 2, "minimum": 2, "fma": 3}
 _BINARY = ("pow", "atan2", "hypot", "fmod")
@@ -56,6 +57,10 @@ def templates(width: int) -> dict[str, str]:
     texts = {name: "{0} = " + text for name, text in texts.items()}
     if "sse2" in features() and "fma" not in features():
         texts["fma"] = f"{{0}}.product = fmul {number} {{1}}, {{2}}\n{{0}} = fadd {number} {{0}}.product, {{3}}"
+    if width == 1 and processor()[0].startswith(("aarch64", "arm64")):
+        # LLVM would turn a scalar -(xy + z) into Arm's fnmadd, which is -xy - z, and whose zero has the other sign.
+        fence = "{0} = call double @llvm.arithmetic.fence.f64(double {0}.sum)"
+        texts["fma"] = f"{{0}}.sum = {call('llvm.fma.f64', 3)}\n{fence}"
     return texts
 
 
