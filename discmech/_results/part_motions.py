@@ -39,6 +39,9 @@ class ContactMotion:
 
     The `force` is on the first body, at the `point`. The `gap` is negative in contact. `mode` is 1 (apart),
     2 (sliding), 3 (beginning to stick), 4 (stuck), 5 (breaking away) or 6 (leaving faster than it is pushed).
+
+    A box's corners go round its -z face from (+x, -y) to (+x, +y), (-x, +y) and (-x, -y), and then round its +z face. A
+    cylinder has its -z rim and its +z rim, and then the four points of each end in the same order.
     """
 
     mode: NDArray[np.int64]

@@ -101,6 +101,11 @@ class PointContact(Contact):
     damper of `tangential_damping` hold it, up to the coefficient `static_friction`. These three are by default
     `stiffness`, `damping` and `friction`. Any coefficient may be a function of `t`, and of the mechanism's parameters
     by name. `run.contact(name)` has the results.
+
+    The points of a cylinder's rims move round as it rolls, and stick whenever the material there does not slip. Those
+    of a face are fixed at 0.9 of the radius, and carry the cylinder once it is within 0.002 rad of standing on that
+    end. A point still touches a box's face when it is past the edge by up to 1% of its distance from its own body's
+    centre of mass.
     """
 
     def __init__(
