@@ -40,6 +40,10 @@ class Custom(Joint):
 
     `parent` and `child` name the two bodies, and either may be "ground". `name` is by default "parent-child". `at` is
     in world axes, as assembled. `size` is at most 6.
+
+    In maximal coordinates, q is that whose pose is nearest to the child's, and is searched for from its last value. If
+    it is more than about half a radian from there, the run reports that the joint is not finite. 'energy-momentum'
+    keeps the energy to round-off while a step moves q by less than about 0.03 rad.
     """
 
     def __init__(

@@ -214,6 +214,11 @@ class Mechanism(Portable):
         joints do not allow, or that slip, are an error unless `project` is set. `parameters` and `auxiliary` replace
         the mechanism's values, and the initial values of its auxiliary states. `events` and a `controller` act on every
         run of the problem.
+
+        The state is always changed to satisfy the `constraints`. If that overrules the bodies' velocities there is a
+        warning, unless `project` is set or some joint is named. If a constraint acts on bodies, all that is not named
+        moves by the least amount. Moving a loop takes about 0.1 s for each radian. Any number of turns is quick for
+        drives and gears outside loops, and for a crank whose every revolution is the same.
         """
         system = self._system.with_parameters(parameters)
         t0, positions = _checks.number("t0", t0), self._targets("joint_positions", joint_positions)
