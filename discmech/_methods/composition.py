@@ -45,6 +45,14 @@ class Composition(Method):
 
     `order` (4, 6, 8 or 10) picks weights that raise a symmetric method of order 2 to it. `weights` gives your own, and
     then `order` declares what they achieve, which is checked. `name` is what runs and studies call the method.
+
+    Weights can be checked only if the base declares its order. If they fall short, the method declares the order that
+    they reach. A base that is known not to be symmetric is refused, even inside another composition. With a base of
+    your own, each run starts with four trial steps, of h and -h by turns, and warns if they do not retrace each other.
+    That can miss the fault in free flight.
+
+    A run warns if a backward step is longer than the time in which the forces damp the velocity by a factor e. It
+    cannot tell if the base is an untraced `Stepper`.
     """
 
     def __init__(
