@@ -274,6 +274,10 @@ class Trajectory:
         `plot("p[0]", x="q[0]")` is a phase portrait, and `z` adds a third dimension.
 
         Each unit gets its own axes. The first are returned, and as `ax` they stand for all.
+
+        `ax` may also be a list of axes. `x` and `z` must each give one curve, or one for each curve of the quantity.
+        Curves are labelled by their body, joint or block, and a single one by its method. The legend lies beside the
+        axes. If it cannot hold every name, it lists an even sample and says how many there are.
         """
         from .._visual.plotting import save_figure
         from .._visual.run_plots import plot_quantity
