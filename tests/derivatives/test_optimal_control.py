@@ -356,6 +356,13 @@ def test_an_infeasible_task_holds_its_iterate():
     assert iterate.run is None and np.abs(iterate.efforts).max() == pytest.approx(3.9)
 
 
+def test_a_solve_that_stalls_at_a_feasible_point_is_not_called_infeasible(monkeypatch):
+    solve = NonlinearProgram.solve
+    monkeypatch.setattr(NonlinearProgram, "solve", lambda *given: solve(*given)._replace(status="Restoration_Failed"))
+    with pytest.raises(dm.OptimalControlError, match=r"not converge.*no step that lowers the cost.*of motion hold"):
+        dm.optimal_control(particle(), h=0.1, target=[1])
+
+
 def test_an_unfinished_solve_can_go_on():
     with pytest.raises(
         dm.OptimalControlError, match="not converge in 8 iterations: it reached max_iterations"

@@ -21,6 +21,8 @@ _REASONS = {
     "Maximum_Iterations_Exceeded": "it reached max_iterations",
     "Diverging_Iterates": "its iterates grew without bound, so the cost may have no minimum",
     "Invalid_Number_Detected": "the cost or the model has no finite derivative there",
+    # IPOPT also reports this at a feasible point, where its line search fails and there is nothing to restore.
+    "Restoration_Failed": "it found no step that lowers the cost",
 }
 
 
@@ -42,11 +44,12 @@ def require_solved(transcription: Transcription, solution: Solution, iterate: Op
         return
     unknowns, steps = solution.unknowns, _long_steps(transcription, solution)
     worst, violation = transcription.worst_violation(unknowns)
-    state = f"Furthest from holding is {worst}. " if violation > 1e-8 else "The equations of motion hold. "
+    feasible = violation <= 1e-8
+    state = "The equations of motion hold. " if feasible else f"Furthest from holding is {worst}. "
     if active := transcription.active_limits(unknowns):
         state += f"Limits are met by {listed(active)}. "
     state += _TIED * bool(transcription.coordinates.model.velocity_constraints)
-    if solution.status in INFEASIBLE:
+    if solution.status in INFEASIBLE and not feasible:
         raise OptimalControlError(
             f"The task seems infeasible: no motion near the guess reaches the target. {state}{steps}Allow more time, "
             f"wider limits or more actuated coordinates, or give another guess. {_KEPT}",
