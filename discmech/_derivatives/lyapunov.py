@@ -20,6 +20,7 @@ from .._errors import ModelError
 from .._methods.method import Method
 from .._problem.problem import Problem, initial_state
 from .._problem.system import bound
+from .._results.files import write_csv
 from .._run.invariants import exchanged_energy
 from .._run.progress import progress_bar, reporting_to
 from .._run.settings import Settings
@@ -59,10 +60,20 @@ class Lyapunov:
 
     def to_dataframe(self) -> DataFrame:
         """A pandas data frame of the history, with the columns "t", "exponent 1" and so on."""
-        return data_frame([("t", self.t), *((f"exponent {k}", x) for k, x in enumerate(self.history.T, 1))])
+        return data_frame(self._columns())
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write the history to `path`, with the columns of `to_dataframe`. Numbers read back exactly."""
+        write_csv(path, self._columns())
+
+    def _columns(self) -> list[tuple[str, Array]]:
+        return [("t", self.t), *((f"exponent {k}", x) for k, x in enumerate(self.history.T, 1))]
 
     def plot(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None, **style: Any) -> Axes:
-        """Draw how the estimates settle. `path` saves it as PNG, PDF or SVG, and `style` goes to `ax.plot`."""
+        """Draw how the estimates settle, and return the axes.
+
+        `ax` gives axes to draw on, and `path` saves the figure as PNG, PDF or SVG. `style` goes to Matplotlib's `plot`.
+        """
         from .._visual.legends import entries_of, legend_beside
         from .._visual.plotting import line_style, new_axes, plain, save_figure
 

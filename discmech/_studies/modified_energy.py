@@ -29,6 +29,7 @@ from .._model.model import Model
 from .._model.nonholonomic import refuse_velocity_constraints
 from .._problem.problem import Problem, altered, model_of
 from .._problem.system import as_system, bound
+from .._results.files import write_csv
 from .._results.grid import Grid
 from .._run.driver import integrate
 from .._run.store import fits
@@ -56,7 +57,14 @@ class ModifiedEnergy:
 
     def to_dataframe(self) -> DataFrame:
         """A pandas data frame with the columns "t", "energy" and "modified energy"."""
-        return data_frame([("t", self.t), ("energy", self.energy), ("modified energy", self.values)])
+        return data_frame(self._columns())
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write the columns of `to_dataframe` to `path`. Numbers read back exactly."""
+        write_csv(path, self._columns())
+
+    def _columns(self) -> list[tuple[str, Array]]:
+        return [("t", self.t), ("energy", self.energy), ("modified energy", self.values)]
 
     def plot(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None, **style: Any) -> Axes:
         """Draw how far both energies are from their first values, and return the axes.

@@ -133,6 +133,8 @@ def test_the_result_can_be_shown_and_pickled(tmp_path):
     assert np.array_equal([line.get_ydata() for line in ax.lines], found.history.T) and ax.lines[0].get_lw() == 3
     plt.close(ax.figure)
     assert list(found.to_dataframe()) == ["t", "exponent 1", "exponent 2"]
+    found.to_csv(tmp_path / "history.csv")
+    assert np.array_equal(np.loadtxt(tmp_path / "history.csv", delimiter=",", skiprows=1), found.to_dataframe())
     assert repr(found).startswith("<Lyapunov: 'del' over a time of 20, -1 ± ")
 
 

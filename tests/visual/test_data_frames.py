@@ -69,9 +69,11 @@ def test_other_studies_give_their_tables():
     assert linear["phase error"].isna().tolist() == [False, True]
 
 
-def test_the_modified_energy_has_a_row_for_each_time_and_takes_a_style():
+def test_the_modified_energy_has_a_row_for_each_time_and_takes_a_style(tmp_path):
     found = dm.modified_energy(dm.models.kepler(), "verlet", h=0.01, t_end=0.2)
     assert np.array_equal(found.to_dataframe().set_index("t")["modified energy"].loc[found.t], found.values)
+    found.to_csv(tmp_path / "energies.csv")
+    assert np.array_equal(np.loadtxt(tmp_path / "energies.csv", delimiter=",", skiprows=1), found.to_dataframe())
     assert [line.get_linewidth() for line in found.plot(lw=2).lines] == [2, 2]
 
 
