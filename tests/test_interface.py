@@ -1,9 +1,10 @@
 """What is public stays so. `fixtures/interface.txt` lists it, and `fixtures/format-1*.npz` are saved runs.
 
 A release may add a line to that list, or a keyword argument to a line, and may change nothing else. Run this file to
-print the list as it is now.
+print the list as it is now. `fixtures/interface-first-release.txt` is that release's own list, and never changes.
 """
 
+import ast
 import inspect
 import re
 from functools import cache
@@ -15,11 +16,16 @@ import pytest
 import discmech as dm
 from discmech import testing
 from discmech._cli.commands import app
+from discmech._compile import disk
 from discmech._methods.registry import METHODS
 
 from support.examples import assert_close, kepler
 
 FIXTURES = Path(__file__).parent / "fixtures"
+#: The classes that users are given, and do not make.
+GIVEN = {"Trajectory", "ModelError", "ModelWarning", "OptimalControlError", "StepError", "methods.Method"}
+GIVEN |= {f"results.{name}" for name in dm.results.__all__}
+OPERATORS = ("__add__", "__bool__", "__call__", "__getitem__", "__iter__", "__len__")
 
 
 def signature(function):
@@ -79,7 +85,74 @@ RESULTS = (
     "lyapunov",
     "periodic_orbit",
     "optimal_control",
+    "animation",
 )
+
+
+@cache
+def arguments():
+    """What a user's rules, steps and forces are called with, by the name that the manual gives each."""
+    seen, orbit = {}, kepler().replace(t_end=0.1)
+
+    def rule(L, q0, q1, h):
+        seen.setdefault("rule(L)", L)
+        return h * L((q0 + q1) / 2, (q1 - q0) / h)
+
+    def forces(F, q0, q1, h):
+        seen.setdefault("forces(F)", F)
+        return [h / 2 * F((q0 + q1) / 2, (q1 - q0) / h)] * 2
+
+    def step(system, t, q, p, h):
+        if not isinstance(system, dm.System):
+            seen.update({"step(system)": system, "step(system).at()": system.at(q, p=p)})
+        return q + h * p, p
+
+    def potential(body, joint):
+        seen.setdefault("function(body)", body)
+        seen.setdefault("function(joint)", joint)
+        return joint.position**2
+
+    damped = dm.System(1, lambda q, v: v @ v - q @ q, forces=lambda q, v: -v)
+    dm.integrate(dm.Problem(damped, q0=[1], t_end=0.1), dm.methods.Variational(rule, forces=forces), h=0.1)
+    dm.integrate(orbit, dm.methods.Stepper(step, traced=True), h=0.01, t_end=0.01)
+    hopper()[0].replace(forces=[dm.forces.Potential(potential, bodies="foot", joints="hip")]).problem(t_end=1)
+    return dict(sorted(seen.items()))
+
+
+def parts():
+    """One of each joint, force, constraint, shape and method."""
+    J, F, C, M, S = dm.joints, dm.forces, dm.constraints, dm.methods, dm.shapes
+    at, axis = [0, 0, 0], [0, 0, 1]
+    return [
+        *(kind("a", "b") for kind in (J.Distance, J.Free, J.Weld)),
+        *(kind("a", "b", at=at, axis=axis) for kind in (J.Cylindrical, J.Planar, J.Prismatic, J.Revolute)),
+        J.Custom("a", "b", at=at, transform=lambda x: ([x, 0, 0], [1, 0, 0, 0])),
+        J.Screw("a", "b", at=at, axis=axis, pitch=1),
+        J.Spherical("a", "b", at=at),
+        J.Universal("a", "b", at=at, axes=[[1, 0, 0], axis]),
+        *(kind(lambda a: 0, bodies="a") for kind in (F.Force, F.Potential, C.Constraint, C.Velocity)),
+        *(kind("j", 1) for kind in (F.Actuator, C.Motor)),
+        *(kind("j", stiffness=1) for kind in (F.JointLimit, F.JointSpring, F.PointContact)),
+        *(kind("j", "k") for kind in (C.Gear, C.SpeedCoupler)),
+        F.Damper("a", "b", damping=1),
+        F.HertzContact("a", modulus=1),
+        F.JointDamper("j", damping=1),
+        F.JointFriction("j", effort=1),
+        F.Spring("a", "b", stiffness=1),
+        F.Wrench("a"),
+        C.KnifeEdge("a", axis=axis),
+        C.Prescribed("j", lambda t: t),
+        C.Rolling("a", radius=1),
+        *(S.Box([1, 1, 1]), S.Capsule(1, 1), S.Cylinder(1, 1), S.Plane(), S.Sphere(1)),
+        *(kind() for kind in (M.Dop853, M.GeneralizedAlpha, M.Projected, M.SequentialImpulse)),
+        *(kind("del") for kind in (M.Adaptive, M.InJointSpace)),
+        M.Composition("del", order=4),
+        M.Galerkin(2),
+        M.RungeKutta([[0]], [1]),
+        M.Splitting([1], [1]),
+        M.Stepper(lambda system, t, q, p, h: (q, p)),
+        M.Variational(lambda L, q0, q1, h: h * L(q0, (q1 - q0) / h)),
+    ]
 
 
 @cache
@@ -94,6 +167,7 @@ def objects():
         "system.at()": orbit.system.at(orbit.q0, orbit.v0),
         "term": dm.Term(np.sum, [[0]]),
         "problem": problem,
+        "auxiliary": dm.Auxiliary(lambda q, v, z: -z),
         "event": problem.events[0],
         "controller": problem.controller,
         "state": samples[0],
@@ -131,34 +205,101 @@ def objects():
         "optimal_control": dm.optimal_control(rest, h=0.1, target=[1]),
         "optimal_control_error": dm.OptimalControlError(""),
         "work_precision": dm.work_precision(orbit, "verlet", h=[0.1, 0.05]),
+        "animation": dm.results.Animation(None, None),
+        **arguments(),
     }
+
+
+def attributes(value):
+    """The public names of an object, and the operators that it has, less what its base among the built-ins gives."""
+    inherited = {name for base in (tuple, Exception) if isinstance(value, base) for name in dir(base)}
+    return [name for name in dir(value) if (name[0] != "_" or name in OPERATORS) and name not in inherited]
+
+
+def methods_of(value):
+    found = {name: getattr(type(value), name, None) for name in attributes(value)}
+    return {name: getattr(value, name) for name, x in found.items() if inspect.isfunction(x) or inspect.ismethod(x)}
 
 
 def interface():
     from typer.main import get_command
 
-    # These are given to users, who do not make them.
-    made = {"Trajectory", "OptimalControlError", "ModelError", "ModelWarning", "StepError", "methods.Method"}
-    made |= {f"results.{name}" for name in dm.results.__all__}
-    lines = [f"dm.{name}{'' if name in made else signature(value)}" for name, value in EXPORTED.items()]
+    lines = [f"dm.{name}{'' if name in GIVEN else signature(value)}" for name, value in EXPORTED.items()]
     for label, value in objects().items():
-        inherited = {name for base in (tuple, Exception) if isinstance(value, base) for name in dir(base)}
-        for name in (name for name in dir(value) if name[0] != "_" and name not in inherited):
-            method = inspect.isfunction(getattr(type(value), name, None))
-            lines.append(f"{label}.{name}{signature(getattr(value, name)) if method else ''}")
+        methods = methods_of(value)
+        lines += [f"{label}.{x}{signature(methods[x]) if x in methods else ''}" for x in attributes(value)]
+    made = {type(part): part for part in parts()}
+    lines += [" ".join([name, "has", *attributes(made[kind])]) for name, kind in EXPORTED.items() if kind in made]
     lines += [f"method {name!r}" for name in METHODS]
     for name, command in get_command(app).commands.items():
         lines.append(" ".join(["discmech", name, *(flag for option in command.params for flag in option.opts)]))
-    return lines
+    return [*lines, f"environment {disk.VARIABLE}"]
+
+
+def parameters(text):
+    """Of a signature's text: the names that go by position, and each parameter's default, or None."""
+    found = ast.parse(f"def f{text}: ...").body[0].args
+    positional = [x.arg for x in found.args]
+    defaults = [*[None] * (len(positional) - len(found.defaults)), *found.defaults, *found.kw_defaults]
+    names = [*positional, *(x.arg for x in found.kwonlyargs)]
+    rest = {"**": "{}"} if found.kwarg else {}
+    return positional, {name: x and ast.unparse(x) for name, x in zip(names, defaults, strict=True)} | rest
+
+
+def satisfies(line, promise):
+    """Whether every use that the `promise` allows, a line of an earlier list, means the same under this line."""
+    if promise.startswith("discmech "):
+        return line.split()[:2] == promise.split()[:2] and set(promise.split()) <= set(line.split())
+    name, call = re.fullmatch(r"((?:[^(]|\(\)\.)*)(.*)", promise).groups()
+    if not call or not line.startswith(f"{name}(") or line.startswith(f"{name}()."):
+        return line == promise
+    (old_order, old), (new_order, new) = parameters(call), parameters(line.removeprefix(name))
+    kept = all(x in new and default in (None, new[x]) for x, default in old.items())
+    return kept and new_order[: len(old_order)] == old_order and all(new[x] for x in new.keys() - old.keys())
 
 
 def test_the_public_names_and_signatures_are_pinned():
     assert interface() == (FIXTURES / "interface.txt").read_text("utf-8").splitlines()
 
 
+def test_all_that_the_first_release_listed_still_holds():
+    lines, promises = interface(), (FIXTURES / "interface-first-release.txt").read_text("utf-8").splitlines()
+    assert not [promise for promise in promises if not any(satisfies(line, promise) for line in lines)]
+
+
+@pytest.mark.parametrize(
+    ("line", "holds"),
+    [
+        ("f(a=0, b=1, *, c=2, d=3, **more)", True),
+        ("f(a, b=1, *, c=2, d)", False),
+        ("f(a, d=0, b=1, *, c=2)", False),
+        ("f(a, *, b=1, c=2)", False),
+        ("f(a, b=2, *, c=2)", False),
+        ("f(a, b=1, *, c)", False),
+        ("f(a, b=1)", False),
+        ("f", False),
+    ],
+)
+def test_a_signature_may_only_gain_what_is_optional(line, holds):
+    assert satisfies(line, "f(a, b=1, *, c=2)") == holds
+
+
+def test_the_attributes_of_every_class_are_pinned():
+    classes = {value for value in EXPORTED.values() if inspect.isclass(value)}
+    pinned = {type(value) for value in [*objects().values(), *parts()]}
+    assert classes - pinned == {dm.ModelError, dm.ModelWarning, dm.WorkspaceController, dm.methods.Method}
+    assert attributes(dm.ModelError("")) == attributes(dm.ModelWarning("")) == []
+    assert attributes(dm.models.biped().controller) == attributes(objects()["controller"])
+
+
+def test_a_module_shows_only_what_it_exports():
+    modules = [dm, testing, *(value for name in dm.__all__ if inspect.ismodule(value := getattr(dm, name)))]
+    assert not [(x.__name__, name) for x in modules for name in dir(x) if name[0] != "_" and name not in x.__all__]
+
+
 def test_every_kind_of_result_is_exported():
     given = {type(value) for label, value in objects().items() if label.startswith(RESULTS)}
-    assert given | {dm.results.Animation} == {getattr(dm.results, name) for name in dm.results.__all__}
+    assert given - {dm.OptimalControlError} == {getattr(dm.results, name) for name in dm.results.__all__}
 
 
 def test_the_reference_has_every_name():
@@ -193,6 +334,19 @@ def test_a_run_by_impulses_in_format_1_opens_whole():
 @pytest.mark.parametrize("name", EXPORTED)
 def test_every_public_name_says_what_it_is(name):
     assert inspect.getdoc(EXPORTED[name])
+
+
+def test_every_docstring_names_its_arguments():
+    callables = {name: value for name, value in EXPORTED.items() if name not in GIVEN}
+    for label, value in objects().items():
+        if label not in arguments():
+            callables |= {f"{label}.{name}": x for name, x in methods_of(value).items() if name[0] != "_"}
+    missing = {}
+    for label, value in callables.items():
+        named = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", inspect.getdoc(value) or "", re.DOTALL))))
+        named.add("changes")  # those of a `replace`, which are its class's own arguments
+        missing[label] = [name for name in inspect.signature(value).parameters if name not in named]
+    assert not {label: names for label, names in missing.items() if names}
 
 
 if __name__ == "__main__":

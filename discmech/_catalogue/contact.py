@@ -33,6 +33,8 @@ def tumbling_box() -> Problem:
 
     Its contact is "floor". The thesis gives no inertia and no friction. A uniform box has its outcome with the
     parameter `friction` at 0.4, which is both the static and the sliding coefficient.
+
+    Returns a mechanism's `Problem`.
     """
     state = {"position": [0, 0, 0.3], "quaternion": [0.9239, 0.2706, 0.2706, 0], "velocity": [5, 0, -0.04]}
     box = _uniform_box("box", 70.0, [0.3, 0.4, 0.2], **state)
@@ -43,8 +45,10 @@ def tumbling_box() -> Problem:
 def biped(experiment: int = 1) -> Problem:
     """A biped of 13 bodies that balances under the workspace controller at 500 Hz, for 3 s. Use h = 0.001.
 
-    In experiment 1 its "torso" rises and leans to a set point. In experiment 2 a "block" of 1.8 kg is also thrown
+    In `experiment` 1 its "torso" rises and leans to a set point. In `experiment` 2 a "block" of 1.8 kg is also thrown
     at its back. It faces -x. The joints are in the thesis's order, from 2 to 13.
+
+    Returns a mechanism's `Problem`.
     """
     if experiment not in (1, 2):
         raise ModelError(f"The biped's experiment is 1 or 2, not {experiment!r}.")

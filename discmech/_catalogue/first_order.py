@@ -21,6 +21,8 @@ def point_vortices(
 
     L = Σ kᵢ(yᵢẋᵢ - xᵢẏᵢ)/2 + Σᵢ<ⱼ kᵢkⱼ ln(rᵢⱼ)/2π, so the flow round a positive vortex is anticlockwise. The momentum
     `angular` is -Σ kᵢ|qᵢ|²/2.
+
+    Returns a `Problem`, whose q has a row (x, y) for each vortex, as `positions` does.
     """
     k = _checks.array("strengths", strengths)
     if k.ndim != 1 or len(k) < 2 or not k.all():
@@ -52,6 +54,8 @@ def guiding_centre(parallel_velocity: float = 0.5) -> Problem:
 
     It starts at R = 2.5. With a `parallel_velocity` of 0.5 it passes round the torus, and with 0.1 it is trapped.
     The parameter is the magnetic moment `mu`. The momentum is `toroidal`.
+
+    Returns a `Problem`, in units in which the charge and the mass are 1, with φ in radians.
     """
 
     def lagrangian(q: Any, v: Any, mu: Any) -> Any:

@@ -29,6 +29,8 @@ def double_four_bar(n: int = 2) -> Problem:
 
     This is problem A02 of the multibody benchmarks in MBSbenchmarksInOpenSim. The upright rods are `crank0`
     and so on, on the hinges `pivot0` and so on, and `coupler0` joins the first two.
+
+    Returns a mechanism's `Problem`.
     """
     n = _checks.count("n", n, most=MOST_BODIES // 2)
     turning: dict[str, Any] = {"velocity": [0.5, 0, 0], "angular_velocity": [0, 0, -1]}
@@ -45,7 +47,9 @@ def bricard(width: float = 0.1) -> Problem:
     """Five rods on six hinges along the edges of a cube, which move though counting says they cannot, for 10 s.
 
     This is problem A04 of the same benchmarks. The rods `rod0` to `rod4` have a square section of that
-    `width`, and `rod1` runs from `joint1` to `joint2`.
+    `width`, in m, and `rod1` runs from `joint1` to `joint2`.
+
+    Returns a mechanism's `Problem`.
     """
     if (width := _checks.number("width", width)) < 0:
         raise ModelError(f"width must not be negative, but it is {width}.")
@@ -66,6 +70,8 @@ def andrews() -> Problem:
 
     The data are those of the Test Set for IVP Solvers. Its seven angles, less their initial values, are the
     joints `beta`, `Theta`, `gamma`, `Phi`, `delta`, `Omega` and `epsilon`.
+
+    Returns a mechanism's `Problem`.
     """
 
     def turned(angle: float, along: float, across: float = 0.0) -> Array:

@@ -20,6 +20,8 @@ def kepler(eccentricity: float = 0.6) -> Problem:
     """An orbit of period 2π about a fixed centre, from its nearest point, for 10 periods.
 
     The `eccentricity` is at least 0 and less than 1. The parameter is the attraction `mu`. The momentum is `L`.
+
+    Returns a `Problem`, whose q is (x, y), in units of the semi-major axis.
     """
     e = _checks.number("eccentricity", eccentricity)
     if not 0 <= e < 1:
@@ -32,6 +34,8 @@ def henon_heiles(energy: float = 1 / 8) -> Problem:
     """A star in the potential (x² + y²)/2 + x²y - y³/3, from (0, 0.1) along x, for 1,000 units of time.
 
     Orbits are mostly regular below an `energy` of 1/12, and can escape above 1/6.
+
+    Returns a `Problem`, whose q is (x, y).
     """
 
     def V(q: Any) -> Any:
@@ -47,8 +51,10 @@ def henon_heiles(energy: float = 1 / 8) -> Problem:
 def fermi_pasta_ulam(n: int = 3, omega: float = 50.0) -> Problem:
     """2n unit masses between walls, joined in turn by soft quartic and stiff linear springs, for 200 units of time.
 
-    The stiff springs ring at the frequency `omega`, a parameter. The first starts with the energy 1.
+    The `n` stiff springs ring at `omega`, a parameter, in radians per unit of time. The first starts with the energy 1.
     The parts of L are "kinetic", "fast" (the stiff springs) and "slow".
+
+    Returns a `Problem`, whose q has a row for each mass, with its displacement.
     """
     n, omega = _checks.count("n", n, most=10**6), _checks.positive("omega", omega)
     masses = np.arange(2 * n)
@@ -71,6 +77,8 @@ def charge_in_magnetic_field() -> Problem:
     """A charge on a helix of radius 1/2 in a uniform field along z, for 100 units of time.
 
     The parameters are `mass`, `charge` and `B`. The momenta are `Lz` and `Pz`.
+
+    Returns a `Problem`, whose q is (x, y, z).
     """
 
     def lagrangian(q: Any, v: Any, mass: Any, charge: Any, B: Any) -> Any:
@@ -110,6 +118,8 @@ def outer_solar_system() -> Problem:
     """Jupiter, Saturn, Uranus, Neptune, Pluto and the Sun, in AU and solar masses, for 500,000 days.
 
     The data are those of Hairer, Lubich and Wanner's Geometric Numerical Integration, section I.2.4.
+
+    Returns a `Problem`, whose q has a row (x, y, z) for each body, in that order.
     """
     masses = [0.000954786104043, 0.000285583733151, 0.0000437273164546, 0.0000517759138449, 1 / 1.3e8, 1.00000597682]
     states = np.array(
@@ -127,6 +137,9 @@ def outer_solar_system() -> Problem:
 
 
 def figure_eight() -> Problem:
-    """Three equal masses that chase each other round a figure of eight, for one period."""
+    """Three equal masses that chase each other round a figure of eight, for one period.
+
+    Returns a `Problem`, whose q has a row (x, y) for each mass.
+    """
     q, v = np.array([0.97000435669734, -0.24308753153583]), np.array([-0.93240737144104, -0.86473146092102])
     return Problem(_gravitating([1, 1, 1], 2, 1), q0=[q, -q, 0 * q], v0=[-v / 2, -v / 2, v], t_end=6.32591398292621)

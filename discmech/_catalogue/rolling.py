@@ -28,6 +28,8 @@ def chaplygin_sleigh() -> Problem:
     """A `sleigh` on the joint `ice`, with a `blade` 0.5 m behind its centre of mass, for 10 s.
 
     It starts backwards, swings round, and runs off in a straight line at √1.5 m/s.
+
+    Returns a mechanism's `Problem`.
     """
     sleigh = Body("sleigh", 1.0, [0.05, 0.2, 0.25], shapes=[shapes.Box([1.4, 0.6, 0.1])])
     mechanism = Mechanism(
@@ -40,7 +42,10 @@ def chaplygin_sleigh() -> Problem:
 
 
 def rolling_disk() -> Problem:
-    """A thin `disk` of 1 kg and radius 1 m that leans by 0.3 rad and rolls on the `floor`, for 10 s."""
+    """A thin `disk` of 1 kg and radius 1 m that leans by 0.3 rad and rolls on the `floor`, for 10 s.
+
+    Returns a mechanism's `Problem`.
+    """
     quaternion = rotations.from_rotation_vector(0.3 * _X)
     _, axis, up = rotations.matrix(quaternion).T
     disk = _rolling("disk", [0.25, 0.5, 0.25], up, 3 * axis + 0.5 * up, quaternion=quaternion)
@@ -52,6 +57,8 @@ def rattleback(spin: float = -1.0) -> Problem:
     """An ellipsoidal `stone` on the `floor`, whose principal axes are turned 0.2 rad from its own, for 60 s.
 
     It starts with that `spin` about the vertical, in rad/s, and a slight rocking, which grows and reverses it.
+
+    Returns a mechanism's `Problem`.
     """
     turn = rotations.matrix(rotations.from_rotation_vector(0.2 * _Z))
     inertia = turn @ np.diag([0.25, 0.85, 1.0]) @ turn.T
@@ -64,6 +71,8 @@ def ball_on_turntable() -> Problem:
     """A solid `ball` that rolls on a `table`, which is driven at the parameter `rate` of 1 rad/s, for 22 s.
 
     The ball's centre goes round a circle at 2/7 of that rate. The constraints are the `drive` and the `contact`.
+
+    Returns a mechanism's `Problem`.
     """
     table = Body("table", 20.0, [50, 50, 100], -0.05 * _Z, shapes=[shapes.Cylinder(3.2, 0.1)])
     ball = Body("ball", 1.0, [0.1, 0.1, 0.1], [1, 0, 0.5], velocity=[0, 0.5, 0], angular_velocity=[1, 0, 0.5])
@@ -83,6 +92,8 @@ def trailers(n: int = 10) -> Problem:
 
     `trailer0` slides on the joint `road`, and each other hangs on its hinge: `trailer1` on `hitch1`, and so on. A knife
     edge under each, `axle0` and so on, stands for its wheels. They would carry its weight, so there is no gravity.
+
+    Returns a mechanism's `Problem`.
     """
     names = [f"trailer{k}" for k in range(_checks.count("n", n, most=MOST_BODIES))]
     box = [shapes.Box([0.8, 0.4, 0.2])]

@@ -37,7 +37,10 @@ def _capsule(name: str, mass: float, radius: float, start: Any, end: Any) -> Bod
 
 
 def spinning_cube() -> Problem:
-    """A unit `cube` that spins and flies without gravity or contact, for 3 s. Its speed should be constant."""
+    """A unit `cube` that spins and flies without gravity or contact, for 3 s. Its speed should be constant.
+
+    Returns a mechanism's `Problem`.
+    """
     cube = _cube("cube", 5.0, velocity=[15.4355, -12.0092, 5.99297], angular_velocity=[-12.9186, -11.8749, 6.68083])
     return Mechanism([cube], gravity=[0, 0, 0]).problem(t_end=3.0)
 
@@ -45,7 +48,9 @@ def spinning_cube() -> Problem:
 def cube_stack(n: int = 10, *, lowest: float = 0.5, spacing: float = 1.0) -> Problem:
     """`n` unit cubes of 1 kg, `cube0` and so on, that rest on the floor and on one another, for 10 s.
 
-    Their centres are `spacing` apart, from the height `lowest`. Stępień drops 100 with 1.1 and 3.
+    Their centres are `spacing` apart, from the height `lowest`, both in m. Stępień drops 100 with 1.1 and 3.
+
+    Returns a mechanism's `Problem`.
     """
     lowest, spacing = _checks.number("lowest", lowest), _checks.number("spacing", spacing)
     if lowest < 0.5 or spacing < 1:
@@ -61,6 +66,8 @@ def ragdolls(n: int = 1) -> Problem:
 
     The first has the bodies `pelvis0`, `chest0`, `left arm0`, `left thigh0`, `left shin0` and so on, each on the
     joint of the same name.
+
+    Returns a mechanism's `Problem`.
     """
     bodies: list[Body] = []
     hinges: list[joints.Revolute] = []
@@ -111,6 +118,8 @@ def falling_chains(n: int = 20) -> Problem:
     """`n` chains of five hinged capsules that fall on the floor side by side, for 5 s.
 
     The first has the bodies `link0.0` to `link0.4`, and each but the first is on the joint of the same name.
+
+    Returns a mechanism's `Problem`.
     """
     bodies, hinges, row = [], [], int(np.ceil(np.sqrt(_checks.count("n", n, most=MOST_BODIES // 5))))
     for k in range(int(n)):
@@ -124,7 +133,10 @@ def falling_chains(n: int = 20) -> Problem:
 
 
 def heavy_chain() -> Problem:
-    """A `ball` of 100 kg on 20 hinged links of 4 kg, `link0` and so on, that swings into a `crate`, for 5 s."""
+    """A `ball` of 100 kg on 20 hinged links of 4 kg, `link0` and so on, that swings into a `crate`, for 5 s.
+
+    Returns a mechanism's `Problem`.
+    """
     points = np.array([0, 0, 8.9]) + np.outer(0.4 * np.arange(21), [-np.sin(1.0), 0, -np.cos(1.0)])
     names = ["ground", *(f"link{k}" for k in range(20)), "ball"]
     bodies = [_capsule(names[k + 1], 4.0, 0.06, points[k], points[k + 1]) for k in range(20)]
@@ -136,7 +148,10 @@ def heavy_chain() -> Problem:
 
 
 def bouncing_pendulum() -> Problem:
-    """A `bob` of 1 kg on a `hinge`, 1 m away, that falls from level against an elastic wall, for 20 s."""
+    """A `bob` of 1 kg on a `hinge`, 1 m away, that falls from level against an elastic wall, for 20 s.
+
+    Returns a mechanism's `Problem`.
+    """
     bob = Body("bob", 1.0, [0.004] * 3, [1, 0, 0], shapes=[shapes.Sphere(0.1, restitution=1.0)])
     hinge = joints.Revolute("ground", "bob", at=[0, 0, 0], axis=[0, 1, 0], name="hinge")
     return Mechanism([bob], [hinge], ground=[shapes.Plane(normal=[1, 0, 0], position=[-0.4, 0, 0])]).problem(t_end=20.0)

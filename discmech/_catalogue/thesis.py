@@ -15,6 +15,8 @@ def rigid_body() -> Problem:
     """A free rigid body in a unit quaternion, for 30 s (eqs. 2.46 and 2.52).
 
     The parameter `inertia` holds the principal moments. The momenta are `Lx`, `Ly` and `Lz`.
+
+    Returns a `Problem`, whose q is the quaternion (w, x, y, z).
     """
 
     def lagrangian(q: Any, v: Any, inertia: Any) -> Any:
@@ -39,6 +41,8 @@ def double_spherical_pendulum() -> Problem:
     """Two point masses on rods, in their six Cartesian coordinates, for 30 s (section 2.4.2).
 
     The parameters are `m1`, `m2`, `l1`, `l2` and `g`. The momentum is `Lz`.
+
+    Returns a `Problem`, whose q is the upper mass's position and then the lower one's, in m, with z up.
     """
 
     def lagrangian(q: Any, v: Any, m1: Any, m2: Any, g: Any) -> Any:

@@ -33,6 +33,8 @@ def chain(n: int = 10, joint: str = "spherical") -> Problem:
     """`n` links of 1 kg and 1 m that fall from level along x, for 10 s.
 
     `joint` is "spherical", "revolute" or "universal". The parts are `link0`, `joint0` and so on.
+
+    Returns a mechanism's `Problem`.
     """
     links = range(_checks.count("n", n, most=MOST_BODIES))
     return Mechanism(
@@ -46,6 +48,8 @@ def tree(n: int = 15, joint: str = "spherical") -> Problem:
 
     Each link carries two that are 0.8 times as long, at 0.7 rad to it. `joint` and the names of the parts are as in
     `chain`.
+
+    Returns a mechanism's `Problem`.
     """
     bodies: list[Body] = []
     hinges: list[Joint] = []
@@ -70,6 +74,8 @@ def spacecraft() -> Problem:
     """A tumbling `bus` in free fall, with an arm whose three sprung joints start bent, for 20 s.
 
     Its energy and both momenta are constant. The joints are `shoulder`, `elbow` and `wrist`.
+
+    Returns a mechanism's `Problem`.
     """
     spin = np.array([0.1, 0.05, 0.2])
 
@@ -106,6 +112,8 @@ def heavy_top() -> Problem:
     """A `top` of 15 kg that spins at 150 rad/s on a ball joint, the `pivot`, for 2 s.
 
     The data are those of the heavy top among Exudyn's test models.
+
+    Returns a mechanism's `Problem`.
     """
     omega, centre = np.array([0, 150, -4.61538]), np.array([0.0, 1, 0])
     top = Body(
@@ -123,6 +131,8 @@ def four_particles() -> Problem:
     """Four point masses on a square of two rods and two quartic springs, one of them moving, for 10 s.
 
     The data are those of the four-particle example in pydykit. The bodies are `particle0` to `particle3`.
+
+    Returns a mechanism's `Problem`.
     """
 
     def spring(a: Any, b: Any, stiffness: Any) -> Any:

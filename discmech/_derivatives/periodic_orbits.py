@@ -49,7 +49,10 @@ class PeriodicOrbit:
     run: Trajectory
 
     def plot(self, *, ax: Axes | None = None, path: str | os.PathLike[str] | None = None, **style: Any) -> Axes:
-        """Draw the multipliers and the unit circle. `path` saves it as PNG, PDF or SVG. `style` goes to `ax.plot`."""
+        """Draw the Floquet multipliers and the unit circle, and return the axes.
+
+        `ax` gives axes to draw on, and `path` saves the figure as PNG, PDF or SVG. `style` goes to Matplotlib's `plot`.
+        """
         from .._visual.plotting import line_style, new_axes, save_figure
 
         ax, circle = ax or new_axes()[0], np.exp(1j * np.linspace(0, 2 * np.pi, 361))

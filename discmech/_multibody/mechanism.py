@@ -123,11 +123,11 @@ class Mechanism(Portable):
             joint._in_use = True
 
     def body(self, name: str) -> Body:
-        """The body of that name."""
+        """The body of that `name`."""
         return self._named("bodies", name)[name]  # type: ignore[no-any-return]
 
     def joint(self, name: str) -> Any:
-        """The joint of that name, which is by default "parent-child"."""
+        """The joint of that `name`, which is by default "parent-child"."""
         return self._named("joints", name)[name]
 
     def _named(self, argument: str, *required: str) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def _assertion(claim: str, description: str) -> Assertion:
             )
 
     check.__name__ = check.__qualname__ = f"assert_{claim}"
-    check.__doc__ = f"Assert that the method {description} on this problem, at `h` and at larger steps."
+    check.__doc__ = f"Assert that the `method` {description} on this `problem`, at the step `h` and at larger ones."
     return check
 
 

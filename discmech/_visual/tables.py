@@ -110,7 +110,7 @@ class Tabulated(ABC):
         return data_frame((heading, [row[k] for row in values]) for k, heading in enumerate(found.header))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write the table with every digit. A missing number is an empty cell."""
+        """Write the table to `path`, with every digit. A missing number is an empty cell."""
         table = self._table()
         with replacing(path, "x", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerows(map(_csv, row) for row in (table.header, *table.rows))

@@ -41,10 +41,10 @@ class HasSymbols:
 
 class _Valued:
     def __init__(self, subject: Any, value: Valuation) -> None:
-        self.__dict__["of"] = subject, value
+        self.__dict__["_of"] = subject, value
 
     def __getattr__(self, name: str) -> Any:
-        subject, value = self.of
+        subject, value = self._of
         found = getattr(subject, name)
         return (lambda *args, **named: value(found(*args, **named))) if callable(found) else value(found)
 

@@ -100,7 +100,7 @@ class JointSpace:
         return q[..., self._order], v[..., self._order]
 
     def forward_kinematics(self, q: ArrayLike) -> Array:
-        """For each of the `body_names`, its centre of mass in world axes and then its quaternion: shape (bodies, 7)."""
+        """A row for each of the `body_names` at `q`: its centre of mass in world axes, and then its quaternion."""
 
         def build(f: Fields) -> Plan:
             poses = f.memory.field(len(self.body_names), 7)

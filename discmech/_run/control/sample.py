@@ -80,11 +80,11 @@ class Sample:
         return JointState(self.joint_positions[index], self.joint_velocities[index])
 
     def body(self, name: str, *, at: ArrayLike | None = None) -> BodyMotion:
-        """As a run's `body`, without the accelerations."""
+        """As a run's `body`, which takes the same `name` and `at`, but without the accelerations."""
         return self._bodies.point(name, at=at)
 
     def link(self, name: str, *, offset: ArrayLike = ORIGIN) -> BodyMotion:
-        """As a run's `link`, without the accelerations."""
+        """As a run's `link`, which takes the same `name` and `offset`, but without the accelerations."""
         return self._bodies.point(name, offset=offset)
 
     @property
