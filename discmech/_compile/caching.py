@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
+
+from .disk import require_writable
 
 
 @cache
@@ -49,9 +51,25 @@ class _Checked:
         return code if made_for == [numba.__version__, key] else None
 
 
+def _make_folder(locator: Any) -> None:
+    folder = Path(locator.get_cache_path())
+    folder.mkdir(parents=True, exist_ok=True)
+    require_writable(folder)
+
+
+class _Places(CompileResultCacheImpl):  # type: ignore[misc]
+    """Numba's own test of a folder hangs on Windows, if an administrator installed the package for other users."""
+
+    _locator_classes = tuple(
+        type(locator.__name__, (locator,), {"ensure_cache_path": _make_folder})
+        for locator in CompileResultCacheImpl._locator_classes
+    )
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Numba's own gets its whole compiler ready before it loads anything, and raises on a damaged file or full disk."""
 
+    _impl_class = _Places
     _cache_file: Any
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import hashlib
 import os
+import secrets
 import stat
 import sys
-import tempfile
 import time
 import warnings
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
@@ -33,6 +34,18 @@ _SUFFIX = ".discmech-cache"
 _CHECKSUM, _BLOCK = 16, 4096
 #: The seconds after which reading an entry marks it as used again.
 _FRESH = 600.0
+
+
+def _draft(folder: Path) -> BinaryIO:
+    """A new and private file. On Windows, `tempfile` would try for hours in a folder that the user may not write to."""
+    return open(folder / f"draft-{secrets.token_hex(8)}{_SUFFIX}", "xb", opener=partial(os.open, mode=0o600))
+
+
+def require_writable(folder: Path) -> None:
+    """Raise `OSError` unless a file can be made there."""
+    (probe := _draft(folder)).close()
+    with suppress(OSError):  # a virus scanner may have it open
+        os.unlink(probe.name)
 
 
 def _guarded(status: os.stat_result) -> bool:
@@ -86,13 +99,13 @@ class Folder:
         checksum = _checksum(key, data)
         with suppress(OSError):
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            handle, draft = tempfile.mkstemp(_SUFFIX, "draft-", self.path)
+            draft = _draft(self.path)
             try:
-                with open(handle, "wb") as file:
-                    file.writelines([checksum, data])
-                os.replace(draft, self.path / (key + _SUFFIX))
+                with draft:
+                    draft.writelines([checksum, data])
+                os.replace(draft.name, self.path / (key + _SUFFIX))
             except BaseException:
-                Path(draft).unlink(missing_ok=True)
+                Path(draft.name).unlink(missing_ok=True)
                 raise
         # Listing the folder costs more than writing to it, and no process knows what the others have written. So the
         # checksum serves as a random number, which gives every byte the same chance to start a trim.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import time
 from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 
+from .._compile.disk import require_writable
 from .._errors import ModelError
 from .._results.records import ACCELERATIONS, EFFORTS, EVENTS, MOTORS, REACTIONS
 from .._results.trajectory import Stats, Trajectory
@@ -72,7 +72,7 @@ class Autosave:
         if self._path.exists() and not self._path.is_file():
             raise ModelError(f"checkpoint must be the path of a file, and {path} is something else.")
         try:
-            tempfile.TemporaryFile(dir=self._path.resolve().parent).close()
+            require_writable(self._path.resolve().parent)
         except OSError as error:
             raise ModelError(f"The checkpoint {path} cannot be written: {error.strerror}.") from None
         self._next = time.monotonic() + _INTERVAL

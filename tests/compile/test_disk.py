@@ -3,6 +3,8 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import platformdirs
@@ -10,7 +12,7 @@ import pytest
 
 from discmech._compile import disk
 
-from support.disks import full_disk
+from support.disks import forbidden_disk, full_disk
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has other permissions")
 
@@ -57,7 +59,9 @@ def test_a_reader_sees_whole_entries_while_others_write(folder):
     data = bytes(range(256)) * 1000
     folder.write("a", data)
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(lambda _: folder.write("a", data) or folder.read("a"), range(60))) == {data}
+        found = set(pool.map(lambda _: folder.write("a", data) or folder.read("a"), range(60)))
+    # Windows opens no file while it is being renamed, so there an entry may be absent for a moment.
+    assert found == {data} or (sys.platform == "win32" and found == {data, None})
     assert len(list(folder.path.iterdir())) == 1
 
 
@@ -88,9 +92,9 @@ def test_a_read_only_disk_is_still_read(folder, monkeypatch):
     folder.write("a", b"old")
     os.utime(folder.entries()[0][0], (0, 0))
     monkeypatch.setattr(os, "utime", refuse)
-    monkeypatch.setattr(disk.tempfile, "mkstemp", refuse)
-    folder.write("b", b"new")
-    assert (folder.read("a"), folder.read("b")) == (b"old", None)
+    with forbidden_disk():
+        folder.write("b", b"new")
+        assert (folder.read("a"), folder.read("b")) == (b"old", None)
 
 
 def test_the_size_is_bounded_and_what_is_in_use_stays(folder, monkeypatch):
@@ -109,6 +113,14 @@ def test_the_size_is_bounded_and_what_is_in_use_stays(folder, monkeypatch):
     assert [folder.read(key) is not None for key in ("0", "399", "huge")] == [False, True, False]
     folder.trim(0)
     assert [path.name for path in folder.path.iterdir()] == ["thesis.tex"]
+
+
+def test_on_windows_only_the_users_profile_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(Path, "home", lambda: tmp_path / "ada")
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda: tmp_path / "local")
+    objections = [disk.Folder(tmp_path / name / "cache").objection for name in ("ada", "local", "adam")]
+    assert objections == [None, None, "it is outside your user profile"]
 
 
 @posix

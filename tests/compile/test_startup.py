@@ -16,7 +16,7 @@ import discmech as dm
 from discmech._compile.backend import loops
 from discmech._compile.caching import cached
 
-from support.disks import full_disk
+from support.disks import forbidden_disk, full_disk
 
 PACKAGE = Path(dm.__file__).parent
 RUN = """
@@ -75,7 +75,8 @@ def test_only_what_is_needed_is_imported(arguments, unwanted):
 
 
 def test_every_public_name_is_there_for_programs_and_for_type_checkers():
-    assert set(re.findall(r" as (\w+)$", (PACKAGE / "__init__.py").read_text(), re.MULTILINE)) == set(dm.__all__)
+    source = (PACKAGE / "__init__.py").read_text("utf-8")
+    assert set(re.findall(r" as (\w+)$", source, re.MULTILINE)) == set(dm.__all__)
     assert all(getattr(dm, name).__name__.split(".")[-1] == name for name in dm.__all__)
     assert set(dm.__all__) <= set(dir(dm))
     assert not hasattr(dm, "Sistem")
@@ -90,19 +91,30 @@ def test_processes_that_start_together_leave_a_cache_that_the_next_one_uses(tmp_
     assert int(recompiled) == 0
 
 
-def test_a_damaged_loop_is_compiled_again_and_a_full_disk_does_no_harm(tmp_path, monkeypatch):
+@pytest.fixture
+def hits(tmp_path, monkeypatch):
+    """Runs a loop as a new process would, and gives the number of times that it came from the cache."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
 
     def double(x):
         return 2 * x
 
-    def hits():
+    def run():
         loop = cached(numba.njit, double)
         assert loop(21) == 42
         return len(loop.stats.cache_hits)
 
-    with full_disk():
+    return run
+
+
+@pytest.mark.parametrize("disk", [full_disk, forbidden_disk])
+def test_a_disk_that_takes_no_loop_does_no_harm(disk, hits):
+    with disk():
         assert hits() == 0
+    assert [hits(), hits()] == [0, 1]
+
+
+def test_a_damaged_loop_is_compiled_again(hits, tmp_path):
     assert [hits(), hits()] == [0, 1]
     for suffix in ("nbc", "nbi"):
         [path] = tmp_path.rglob(f"*.{suffix}")
