@@ -4,12 +4,28 @@ from __future__ import annotations
 
 import os
 import secrets
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+#: Seconds to wait for another program to close a file.
+_PATIENCE = 2.0
+
+
+def _move(draft: Path, target: Path) -> None:
+    """Windows neither moves nor replaces a file that is open, as in a virus scanner or in a look at a checkpoint."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return os.replace(draft, target)
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                raise PermissionError(error.errno, "The file is protected, or open in another program") from None
+        time.sleep(0.02)
 
 
 @contextmanager
@@ -27,9 +43,9 @@ def replacing(path: str | os.PathLike[str], mode: str, **options: Any) -> Iterat
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.is_file():
+        if target.is_file() and sys.platform != "win32":  # there a read-only draft could not be removed
             draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        _move(draft, target)
     except OSError as error:
         if error.errno is None:
             raise
