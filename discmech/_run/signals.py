@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-_REQUESTS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+#: The requests to terminate. SIGBREAK is Ctrl-Break, the only one that Windows lets a process act on.
+_REQUESTS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def _handling(numbers: list[int], react: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def terminating_gently() -> Iterator[None]:
-    """Meanwhile SIGTERM and SIGHUP raise `KeyboardInterrupt`, and on leaving they end the process as usual.
+    """Meanwhile a request to terminate raises `KeyboardInterrupt`, and on leaving it ends the process as usual.
 
     One that the program ignores, as under nohup, or handles itself, is left alone.
     """
@@ -50,7 +51,7 @@ def terminating_gently() -> Iterator[None]:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Meanwhile SIGTERM and SIGHUP wait."""
+    """Meanwhile a request to terminate waits."""
     with _handling([number for number in _REQUESTS if signal.getsignal(number) is not None], lambda: None):
         yield
 

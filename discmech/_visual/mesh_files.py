@@ -28,6 +28,8 @@ _SUFFIXES = (".stl", ".obj", ".dae")
 _LARGEST_FILE = 256 * 2**20
 _FEWEST_TRIANGLES = 48
 _MISSING = "were not found"
+#: What comes before the path in a file's URI. That includes the slash before a drive, as in file:///C:/arm.stl.
+_SCHEME = re.compile(r"^file://(/(?=[A-Za-z]:))?")
 #: The tags of a DAE that its solids can do without.
 _NOT_GEOMETRY = re.compile(r"_(animation|camera|effect|image|light|material)s?$")
 
@@ -89,7 +91,7 @@ class MeshFiles:
             # A download often gives the package's folder another name.
             yield from (above / rest for above in (folder, *folder.parents[:2]))
         else:
-            yield from (base / name.removeprefix("file://") for base in (*self._folders, folder))
+            yield from (base / _SCHEME.sub("", name) for base in (*self._folders, folder))
 
 
 def installed() -> bool:

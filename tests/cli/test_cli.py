@@ -1,5 +1,6 @@
 """The `discmech` command."""
 
+import io
 import subprocess
 import sys
 
@@ -38,9 +39,9 @@ def command(tmp_path, monkeypatch, capsys):
     (tmp_path / "mine.py").write_text(MINE)
     (tmp_path / "one.py").write_text(MINE + "del left")
 
-    def call(line):
+    def call(line, **words):
         scripts.definitions.cache_clear()
-        monkeypatch.setattr(sys, "argv", ["discmech", *line.split()])
+        monkeypatch.setattr(sys, "argv", ["discmech", *(word.format(**words) for word in line.split())])
         with pytest.raises(SystemExit) as stop:
             main()
         plt.close("all")
@@ -106,6 +107,22 @@ def test_a_file_with_a_function_and_methods_runs_once(command, tmp_path):
     assert (status, out.count("loaded")) == (0, 1)
     assert [round(float(row.split()[-3])) for row in out.splitlines() if "  order " in row] == [1, 2, 4]
     assert "<td>Left rule</td>" in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_a_name_that_the_output_cannot_encode_is_spelt_out(command, tmp_path, monkeypatch):
+    (tmp_path / "greek.py").write_text(MINE.replace("Left rule", "θ Störmer"), "utf-8")
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert not command("run kepler -m greek.py:left --h 0.01 --t-end 0.1")[0]
+    assert r"\u03b8 Störmer with h = 0.01" in pipe.buffer.getvalue().decode("cp1252")
+
+
+def test_a_file_by_its_whole_path_which_on_windows_has_a_colon_too(command, tmp_path):
+    path = tmp_path / "mine.py"
+    line = "run {path} --arg speed=1 -m adaptive-{path}:centred --t-end 0.1 -o a.npz"
+    assert not command(line, path=path)[0]
+    assert dm.load("a.npz").method == "adaptive-centred"
 
 
 def test_a_run_by_a_method_from_a_file_resumes(command):

@@ -17,6 +17,7 @@ from discmech._compile import clock
 from discmech._results import expressions
 from discmech._run import autosave, driver
 
+from support.disks import forbidden_disk
 from support.examples import assert_close, pendulum
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and named pipes")
@@ -32,6 +33,15 @@ def tell(q, v):
 system = dm.System(1, lambda q, v: v @ v - q[0] ** 4)
 problem = dm.Problem(system, q0=[1], t_end=1e9, events=[dm.Event(times=[1.0], handler=tell)])
 """
+#: Only a console can send Ctrl-Break, and the tests may have none. Its default action is to exit with the status 3.
+CTRL_BREAK = """
+import os, signal, threading, time
+def press():
+    while not os.path.exists("running"):
+        time.sleep(0.02)
+    signal.raise_signal(signal.SIGBREAK)
+threading.Thread(target=press, daemon=True).start()
+"""
 OPTIONS = ["-m", "verlet", "--h", "0.01", "--save-every", "100000"]
 
 
@@ -41,15 +51,18 @@ def python(folder, *arguments):
     return subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment)
 
 
-def stop_once(process, ready, number):
+def stop_once(process, ready, number=None):
+    """By that signal, or else by killing it."""
     try:
         while not ready():
             assert process.poll() is None
             time.sleep(0.02)
-        process.send_signal(number)
-        assert process.wait(60) == -number
+        if number:
+            process.send_signal(number)
+            assert process.wait(60) == -number
     finally:
         process.kill()
+        process.wait()
 
 
 def uninterrupted_run(t_end):
@@ -76,19 +89,20 @@ def test_the_command_writes_its_output_before_it_is_terminated(name, tmp_path):
     assert_same_rows(run, uninterrupted_run(run.t[-1]))
 
 
-@posix
 def test_a_script_saves_its_checkpoint_before_it_is_terminated(tmp_path):
     call = "dm.integrate(problem, 'verlet', h=0.01, save_every=100000, checkpoint='run.npz')"
-    process = python(tmp_path, "-c", f"from model import *; autosave._INTERVAL = 1e9; {call}")
-    stop_once(process, (tmp_path / "running").exists, signal.SIGTERM)
+    script = f"from model import *; autosave._INTERVAL = 1e9; {call}"
+    if sys.platform == "win32":
+        assert python(tmp_path, "-c", CTRL_BREAK + script).wait(100) == 3
+    else:
+        stop_once(python(tmp_path, "-c", script), (tmp_path / "running").exists, signal.SIGTERM)
     assert dm.load(tmp_path / "run.npz").t[-1] > 0
 
 
-@posix
 def test_the_command_resumes_from_the_checkpoint_of_a_killed_run(tmp_path):
     path, command = tmp_path / "run.npz", ["-m", "discmech", "run", "model.py", "--checkpoint", "run.npz"]
     process = python(tmp_path, *command, *OPTIONS)
-    stop_once(process, lambda: path.exists() and dm.load(path).t[-1] > 2000, signal.SIGKILL)
+    stop_once(process, lambda: path.exists() and dm.load(path).t[-1] > 2000)
     end = np.ceil(dm.load(path).t[-1]) + 2500
     assert python(tmp_path, *command, "--resume", "run.npz", "--t-end", str(end), "-o", "all.npz").wait(100) == 0
     for saved in (path, tmp_path / "all.npz"):
@@ -121,6 +135,9 @@ def test_a_checkpoint_that_cannot_serve_is_refused_at_once(tmp_path):
     for path, message in ((tmp_path, "something else"), (tmp_path / "no" / "a.npz", "cannot be written"), (1, "path")):
         with pytest.raises(dm.ModelError, match=message):
             dm.integrate(pendulum(), h=0.1, checkpoint=path)
+    problem = pendulum()
+    with pytest.raises(dm.ModelError, match="cannot be written: Permission denied"), forbidden_disk():
+        dm.integrate(problem, h=0.1, checkpoint=tmp_path / "run.npz")
     first = dm.integrate(pendulum(), h=0.1, checkpoint=tmp_path / "run.npz")
     with pytest.raises(dm.ModelError, match="another observe or save_states"):
         dm.integrate(pendulum(), h=0.1, t_end=2, resume=first, save_states=False, checkpoint=tmp_path / "run.npz")

@@ -90,10 +90,17 @@ def test_a_fine_mesh_is_simplified_and_keeps_its_shape(size, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["../meshes/arm.stl", r"..\meshes\arm.stl", "file://{}/meshes/arm.stl", "package://renamed/meshes/%61rm.stl"],
+    [
+        "../meshes/arm.stl",
+        r"..\meshes\arm.stl",
+        "{path}/meshes/arm.stl",
+        "file://{path}/meshes/arm.stl",
+        "{uri}/meshes/arm.stl",
+        "package://renamed/meshes/%61rm.stl",
+    ],
 )
 def test_the_ways_to_name_a_file(name, kit):
-    assert len(read(kit / "urdf", name.format(kit)).triangles) == 12
+    assert len(read(kit / "urdf", name.format(path=kit, uri=kit.as_uri())).triangles) == 12
 
 
 def test_a_saved_run_finds_its_moved_meshes_or_does_without(kit, tmp_path):

@@ -15,6 +15,8 @@ from discmech._visual.text import for_csv, for_latex
 
 NAME = '=1;=2,"<b>[/red]:smile:$\\frac$_%&#{--\x1b[2J\r\n\u202e\udc80'
 SHOWN = r'=1;=2,"<b>[/red]:smile:$\frac$_%&#{--\x1b[2J\r\n\u202e\udc80'
+#: Windows allows neither < nor ESC in the name of a file, but it does allow the control character for ESC [.
+STEM, STEM_SHOWN = ("&b\x9b2J", r"&b\x9b2J") if sys.platform == "win32" else ("<b>\x1b[2J", r"<b>\x1b[2J")
 
 
 @cache
@@ -127,9 +129,10 @@ def test_labels_are_escaped_for_latex_when_it_sets_them():
 
 
 def test_an_animation_and_its_path(tmp_path):
-    film = mechanism_run().animate(tmp_path / "<b>\x1b[2J.gif")
+    film = mechanism_run().animate(tmp_path / f"{STEM}.gif")
     assert repr(film).isprintable()
     assert "<b>" not in film._repr_html_()
+    assert "&b" not in film._repr_html_()
 
 
 @pytest.mark.parametrize("kind", [dm.compare, dm.convergence, dm.work_precision])
@@ -183,9 +186,9 @@ def test_errors(mistake):
 
 
 def test_the_name_of_a_damaged_file(tmp_path):
-    path = tmp_path / "\x1b[2J.npz"
+    path = tmp_path / f"{STEM}.npz"
     path.write_text("no archive")
-    with pytest.raises(dm.ModelError, match=r"\\x1b\[2J.npz is damaged"):
+    with pytest.raises(dm.ModelError, match=re.escape(f"{STEM_SHOWN}.npz is damaged")):
         dm.load(path)
 
 
@@ -200,10 +203,10 @@ def test_the_warning_about_a_momentum():
 
 
 def test_the_warning_about_a_robot(tmp_path):
-    path = tmp_path / "\x1b[2J.urdf"
+    path = tmp_path / f"{STEM}.urdf"
     inertial = '<inertial><mass value="1"/><inertia ixx="1" iyy="1" izz="9"/></inertial>'
     path.write_text(f'<robot name="r"><link name="a&#155;2J&#10;">{inertial}</link></robot>')
-    with pytest.warns(UserWarning, match=r"\\x1b\[2J.*\\x9b2J") as caught:
+    with pytest.warns(UserWarning, match=rf"{re.escape(STEM_SHOWN)}.*a\\x9b2J") as caught:
         dm.load_urdf(path, floating_base=True)
     assert str(caught[0].message).isprintable()
 
