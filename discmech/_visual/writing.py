@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import secrets
-import sys
+import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,7 +43,7 @@ def replacing(path: str | os.PathLike[str], mode: str, **options: Any) -> Iterat
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.is_file() and sys.platform != "win32":  # there a read-only draft could not be removed
+        if target.is_file():
             draft.chmod(target.stat().st_mode)
         _move(draft, target)
     except OSError as error:
@@ -52,4 +52,6 @@ def replacing(path: str | os.PathLike[str], mode: str, **options: Any) -> Iterat
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         if draft.exists():
+            with suppress(OSError):
+                draft.chmod(stat.S_IWRITE)  # Windows removes no read-only file
             draft.unlink()

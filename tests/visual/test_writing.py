@@ -2,7 +2,6 @@
 
 import errno
 import os
-import stat
 import sys
 import threading
 
@@ -44,19 +43,10 @@ def test_a_reader_is_waited_for(path, reader, monkeypatch):
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"new"]
 
 
-def test_a_file_that_stays_open_is_named_and_left_whole(path, reader, monkeypatch):
+@pytest.mark.parametrize("mode", [0o600, 0o400], ids=["writable", "read-only"])
+def test_a_file_that_stays_open_is_named_and_left_whole_with_no_draft(path, reader, mode, monkeypatch):
     monkeypatch.setattr(writing, "_PATIENCE", 0.05)
+    path.chmod(mode)
     with pytest.raises(PermissionError, match=r"open in another program: .*a\.csv"):
         rewrite(path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
-
-
-def test_a_read_only_file_stays_so_and_leaves_no_draft(path, monkeypatch):
-    monkeypatch.setattr(writing, "_PATIENCE", 0.0)
-    path.chmod(stat.S_IREAD)
-    if sys.platform == "win32":
-        with pytest.raises(PermissionError, match="protected"):
-            rewrite(path)
-    else:
-        rewrite(path)
-    assert [file.stat().st_mode & stat.S_IWRITE for file in path.parent.iterdir()] == [0]
