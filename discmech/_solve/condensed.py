@@ -18,26 +18,23 @@ from .._compile.ir.memory import Call, Memory, Namer, View
 from .._compile.ir.program import Clear, Program
 from .._compile.tracing.graph import round_off
 from .._compile.tracing.symbol import SX
-from .elements import Element, Multipliers, Unknowns
+from .elements import Assignment, Element, Multipliers, Unknowns
 from .jacobian import Jacobian, slopes
 from .newton import Newton, rarely
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """Instances of one expression. A key of `values` is a view of intermediates, or of unknowns for their residuals.
+@dataclass(frozen=True, kw_only=True)
+class SweepAssignment(Assignment):
+    """A key of `values` is a view of intermediates, or of unknowns for their residuals.
 
     The values depend on no unknown or intermediate but those in `reads`, and the views in `cached`, which hold
     those expressions of them. If `rough`, a derivative that is not finite counts as zero.
     """
 
-    values: Mapping[View, SX]
     reads: Sequence[View]
-    adds: bool = False
     cached: Mapping[View, SX] = field(default_factory=dict)
     #: Within a sweep, instances are executed in the order of these numbers.
     turns: Indices | None = None
-    name: Namer | None = None
     rough: bool = False
     #: For the equations of multipliers: the response of each to its own unit multiplier, roughly.
     scale: SX | None = None
@@ -49,7 +46,7 @@ class Assignment:
 
 
 #: Assignments whose instances may read what those before them wrote.
-Sweep = Sequence[Assignment]
+Sweep = Sequence[SweepAssignment]
 
 
 def in_turn(calls: Sequence[Call], turns: Sequence[Indices]) -> list[Call]:
@@ -63,10 +60,7 @@ def in_turn(calls: Sequence[Call], turns: Sequence[Indices]) -> list[Call]:
 
 def _execute(sweep: Sweep, values: Sequence[Mapping[View, SX]]) -> list[Call]:
     """The sweep's calls, with other values in place of each assignment's."""
-    calls = []
-    for x, own in zip(sweep, values, strict=True):
-        assign = next(iter(own)).memory.assign
-        calls.append(assign(add=own, name=x.name) if x.adds else assign(own, name=x.name))
+    calls = [Assignment(own, x.name, x.adds).calls for x, own in zip(sweep, values, strict=True)]
     ordered = [(call[0], x.turns) for call, x in zip(calls, sweep, strict=True) if call and x.turns is not None]
     return in_turn(*zip(*ordered, strict=True)) if ordered else [call for some in calls for call in some]
 
@@ -170,7 +164,7 @@ class CondensedNewton(Newton):
         memory, intermediates = self._memory, self.jacobian.intermediates
         squares = {**noise, **{start: memory.like(y) for start, y in intermediates.items()}}
 
-        def propagated(x: Assignment) -> dict[View, SX]:
+        def propagated(x: SweepAssignment) -> dict[View, SX]:
             inputs = [y for y in x.reads if y.start in intermediates]
             inherited = ca.vertcat(ca.SX(0, 1), *(squares[y.start][y.rows].x for y in inputs))
             total = slopes(x.expanded(), inputs, rough=x.rough) ** 2 @ inherited

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._checks import Indices
-from .._compile.ir.memory import Namer, View
+from .._compile.ir.memory import Call, Namer, View
 from .._compile.tracing.symbol import SX
 
 
@@ -69,3 +70,19 @@ class Element:
     residuals: Mapping[View, SX]
     name: Namer | None = None
     rough: bool = False
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Instances of one expression, for residuals that are found in several steps. It sets views, or `adds` to them."""
+
+    values: Mapping[View, SX]
+    name: Namer | None = None
+    adds: bool = False
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        if not self.values:
+            return []
+        assign = next(iter(self.values)).memory.assign
+        return assign(add=self.values, name=self.name) if self.adds else assign(self.values, name=self.name)

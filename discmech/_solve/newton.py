@@ -160,7 +160,7 @@ class Newton:
     def _linearise(self, multipliers: Sequence[Multipliers]) -> Jacobian:
         return Jacobian(self._memory, self.unknowns, multipliers, self._elements)
 
-    def solve_with(self, factor: Program, substitute: Program) -> Program:
+    def quasi_newton(self, factor: Program, substitute: Program) -> Program:
         """A quasi-Newton iteration from the guess, with programs for a matrix that is only near the Jacobian.
 
         `factor` is executed once, after the first residual. The same tests accept x, but this gives up and sets

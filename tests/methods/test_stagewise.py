@@ -22,7 +22,7 @@ def exact_jacobian_alone(monkeypatch):
     def skipped(self, allowed):
         return self.failed.memory.assign({self.failed: 1, self.iterations: 0})
 
-    monkeypatch.setattr(StagedNewton, "_quasi_newton", skipped)
+    monkeypatch.setattr(StagedNewton, "_quasi_newton_by_stage", skipped)
 
 
 def is_stagewise(problem, method):

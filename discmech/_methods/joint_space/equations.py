@@ -28,7 +28,7 @@ from ..._multibody.jointspace.lagrangian import TreeLagrangian
 from ..._multibody.jointspace.loads import Frames, OnBodies, OnJoints, Sampled, in_joints
 from ..._multibody.jointspace.rows import unheld
 from ..._multibody.jointspace.tree import DEPTH, LINK, Group, Tree
-from ..._solve.condensed import Assignment, Recurrence, Sweep, execute
+from ..._solve.condensed import Recurrence, Sweep, SweepAssignment, execute
 from ..._solve.elements import Multipliers, Unknowns
 from ..scheme import Scheme
 from ..symbols import Step
@@ -137,12 +137,12 @@ class TreeEquations:
         L = self.lagrangian
         return field[np.hstack([L.rows(group.configuration, point) for point in range(L.count)])]
 
-    def _interpolation(self, group: Group) -> Assignment:
+    def _interpolation(self, group: Group) -> SweepAssignment:
         step = self._step(group)
         motion = ca.vertcat(
             *(point(ca.vec(ca.horzcat(step.term.q, step.term.v).T)) for point, *_ in self._points(step))
         )
-        return Assignment({self._at_every_point(self.lagrangian.motion, group): motion}, [step.slots])
+        return SweepAssignment({self._at_every_point(self.lagrangian.motion, group): motion}, reads=[step.slots])
 
     # The equations at the top of this file.
 
@@ -159,12 +159,14 @@ class TreeEquations:
         each = [N.T @ Dk + change for Dk, change in zip(D, [ca.SX(0), *changes], strict=True)]
         return gradient, each, sum(changes, N.T @ total)
 
-    def _balances(self, group: Group) -> Assignment:
+    def _balances(self, group: Group) -> SweepAssignment:
         """They are multiplied by -h K⁻¹, so that each has about the mass matrix as its Jacobian."""
         step = self._step(group)
         gradient, (D0, *stages, _), _ = self._derivatives(group, step)
         balances = -step.h * ca.horzcat(step.p0 + D0, *stages)
-        return Assignment({step.slots: ca.vec(ca.DM(np.linalg.inv(self._K)) @ balances.T)}, [gradient, step.slots])
+        return SweepAssignment(
+            {step.slots: ca.vec(ca.DM(np.linalg.inv(self._K)) @ balances.T)}, reads=[gradient, step.slots]
+        )
 
     def _changes(self, group: Group) -> Program:
         step = self._step(group)
@@ -177,7 +179,7 @@ class TreeEquations:
             return OnJoints(traced, points, self._times, self.lagrangian)
         return OnBodies(traced, points, self._times, self._frames, moving=moving)
 
-    def _load(self, original: BoundTerm, points: Sequence[int]) -> Assignment:
+    def _load(self, original: BoundTerm, points: Sequence[int]) -> SweepAssignment:
         """A potential's or a force's share of ∂L/∂x + F."""
         assert original.traced
         scheme, is_force = self._scheme, original in self._scheme.layout.forces
@@ -197,9 +199,9 @@ class TreeEquations:
             if share.nnz():
                 self._on_diagonal += assign(add={self.inertia.diagonal[term.on]: ca.if_else(share > 0, share, 0)})
         values = at.force(term.value) if is_force else at.gradient(term.value)
-        return Assignment(values, at.reads, adds=True, name=term.name, rough=is_force)
+        return SweepAssignment(values, reads=at.reads, adds=True, name=term.name, rough=is_force)
 
-    def _reaction(self, traced: TracedTerm) -> Assignment:
+    def _reaction(self, traced: TracedTerm) -> SweepAssignment:
         """Adds the equations g(xₖ) = 0, and gives -Gₖᵀλₖ. The solver's multipliers y have K y = h λ."""
         scheme, s, count = self._scheme, len(self._K), len(traced.on)
         memory, y = scheme.memory, scheme.memory.field(count * s, traced.width)
@@ -209,7 +211,7 @@ class TreeEquations:
         g, on_joints = at.term, isinstance(at, OnJoints)
         inverse = self._unknowns.inverse if on_joints else scheme.dynamics.metric.inverse
         scale = at.at(g.normals) ** 2 @ inverse[g.on].x
-        self._equations.append(Assignment({y: at.at(g.value)}, at.reads, name=g.name, scale=scale))
+        self._equations.append(SweepAssignment({y: at.at(g.value)}, reads=at.reads, name=g.name, scale=scale))
         self._places[y] = np.array([self._last_link(links, joined=traced.joints is not None) for links in at.links])
 
         at = self._sampled(traced, self._at_nodes[:-1])
@@ -218,7 +220,9 @@ class TreeEquations:
         for original, work in scheme.work.items():
             if original.traced is traced:
                 self.add_work += memory.assign(add={work[at.instances]: ca.dot(at.at(g.offset), multiplier)})
-        return Assignment(at.gradient(-ca.dot(multiplier, g.value)), [*at.reads, own], adds=True, name=g.name)
+        return SweepAssignment(
+            at.gradient(-ca.dot(multiplier, g.value)), reads=[*at.reads, own], adds=True, name=g.name
+        )
 
     # What the solver needs.
 

@@ -114,7 +114,7 @@ class JointVariational(InJoints):
         exactly = [exactly, refuse, again, refuse]
         if not equations.multipliers:
             solve = equations.inertia.solve(newton.jacobian.residuals[unknowns.x.start])
-            quickly = newton.solve_with(equations.factor_inertia(with_loads=True), solve)
+            quickly = newton.quasi_newton(equations.factor_inertia(with_loads=True), solve)
             count = memory.assign(add={self.iterations: newton.iterations.x})
             exactly = [quickly, Fallback(newton.failed, [count, guess, exactly])]
         return [measure, guess, replace(newton.solve, body=exactly), newton.check]

@@ -24,9 +24,9 @@ from ..._compile.tracing.graph import Graph, free_symbols, read_by, rounded
 from ..._compile.tracing.symbol import SX, Operand, elements
 from ..._model.bound import BoundTerm
 from ..._model.model import momentum, pull_back
-from ..._solve.elements import Element, Multipliers, Unknowns
+from ..._solve.elements import Assignment, Element, Multipliers, Unknowns
 from ..._solve.jacobian import slopes
-from ..._solve.staged.equations import Assignment, ConstraintSlopes, Coupling, Slopes, StagedEquations
+from ..._solve.staged.equations import ConstraintSlopes, Coupling, Slopes, StagedEquations
 from ..._solve.staged.newton import StagedNewton
 from ..action import add_action
 from ..implicit import Implicit

@@ -20,7 +20,7 @@ from ..._compile.ir.program import Clear, Program
 from ..._compile.tracing.symbol import SX
 from ..._model.layout import Layout
 from ..._model.model import pull_back
-from ..._solve.condensed import Assignment, Sweep
+from ..._solve.condensed import Sweep, SweepAssignment
 from .. import rotations
 from ..parts import record_of
 from . import spatial
@@ -184,13 +184,15 @@ class TreeLagrangian:
     def sweeps(self) -> list[Sweep]:
         return [[sweep(at) for at in self.each(self.states)] for sweep in (self._outwards, self._inwards)]
 
-    def _outwards(self, at: Links) -> Assignment:
+    def _outwards(self, at: Links) -> SweepAssignment:
         origin, R, cached = self.placed(at)
         above = self.states(at.parents, at.points)
         state = carried(ca.vertcat(above.x, 0), origin, R)[:9] + ca.vertcat(at.twist, ca.SX(3, 1))
-        return Assignment({self.states(at.links, at.points): state}, [above, at.motion], cached=cached, turns=at.links)
+        return SweepAssignment(
+            {self.states(at.links, at.points): state}, reads=[above, at.motion], cached=cached, turns=at.links
+        )
 
-    def _inwards(self, at: Links) -> Assignment:
+    def _inwards(self, at: Links) -> SweepAssignment:
         origin, R, cached = self.placed(at)
         own, beyond, twist = self.states(at.links, at.points), self._adjoints(at.links, at.points), at.twist
         kinetic, heavy = (np.isin(at.points, points) for points in (self._kinetic, self._heavy))
@@ -214,4 +216,4 @@ class TreeLagrangian:
         values = at.by_x_and_rate(by_x, by_rate) | {
             self._adjoints(at.parents, at.points): brought_back(adjoint, origin, R)
         }
-        return Assignment(values, [own, beyond, at.motion], adds=True, cached=cached, turns=-at.links)
+        return SweepAssignment(values, reads=[own, beyond, at.motion], adds=True, cached=cached, turns=-at.links)

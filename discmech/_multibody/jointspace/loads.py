@@ -21,7 +21,7 @@ from ..._compile.tracing.symbol import SX
 from ..._model.bound import BoundTerm
 from ..._model.layout import Layout
 from ..._model.model import TracedTerm, pull_back
-from ..._solve.condensed import Assignment, Sweep
+from ..._solve.condensed import Sweep, SweepAssignment
 from ..joint_functions import MechanismTerm
 from . import spatial
 from .lagrangian import LinkField, Links, TreeLagrangian, brought_back
@@ -146,16 +146,16 @@ class Frames:
     def sweeps(self) -> list[Sweep]:
         return [[sweep(at) for at in self.lagrangian.each(self.poses)] for sweep in (self._outwards, self._inwards)]
 
-    def _outwards(self, at: Links) -> Assignment:
+    def _outwards(self, at: Links) -> SweepAssignment:
         above, (origin, _, turn) = self.poses(at.parents, at.points), at.pose
         pose = spatial.placed(above.x, origin, turn)
-        return Assignment({self.poses(at.links, at.points): pose}, [above, at.motion], turns=at.links)
+        return SweepAssignment({self.poses(at.links, at.points): pose}, reads=[above, at.motion], turns=at.links)
 
-    def _inwards(self, at: Links) -> Assignment:
+    def _inwards(self, at: Links) -> SweepAssignment:
         wrench, (origin, R, cached) = self.wrenches(at.links, at.points), self.lagrangian.placed(at)
         values = at.by_x_and_rate(pull_back(at.twist, at.rate, wrench.x), ca.SX(*at.x.shape))
         values[self.wrenches(at.parents, at.points)] = brought_back(wrench.x, origin, R)
-        return Assignment(values, [wrench, at.motion], adds=True, cached=cached, turns=-at.links)
+        return SweepAssignment(values, reads=[wrench, at.motion], adds=True, cached=cached, turns=-at.links)
 
 
 class OnBodies(Sampled):

@@ -9,30 +9,13 @@ from functools import cached_property
 import casadi as ca
 
 from ..._checks import Array, Indices
-from ..._compile.ir.memory import Call, Namer, View
+from ..._compile.ir.memory import Namer, View
 from ..._compile.ir.program import Clear, Program
 from ..._compile.ir.replicas import Replicas
 from ..._compile.tracing.graph import free_symbols, round_off
 from ..._compile.tracing.symbol import SX, elements
-from ..elements import Element, Multipliers
+from ..elements import Assignment, Element, Multipliers
 from ..newton import rarely
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """Sets views of replicated fields, or `adds` to them."""
-
-    values: Mapping[View, SX]
-    name: Namer | None = None
-    adds: bool = False
-
-    @cached_property
-    def calls(self) -> list[Call]:
-        if not self.values:
-            return []
-        assign = next(iter(self.values)).memory.assign
-        return assign(add=self.values, name=self.name) if self.adds else assign(self.values, name=self.name)
-
 
 #: Weights C and a matrix H in replicated symbols, for the matrix whose block (k, l) is Σⱼ C[k, l, j] H at the stage j.
 Coupling = tuple[Array, SX]
@@ -105,26 +88,26 @@ class StagedEquations:
         shifts = {x.start: noise[x.start].start - x.start for x in self.fields}
         inheriting = set()
         for field in self.intermediates:
-            twin = replicas.field(len(field), field.width)
-            for x, y in ((field, twin), (replicas.across(field), replicas.across(twin))):
+            errors = replicas.field(len(field), field.width)
+            for x, y in ((field, errors), (replicas.across(field), replicas.across(errors))):
                 shifts[x.start] = y.start - x.start
                 inheriting.add(x.start)
-        twins: dict[View, View] = {}
+        views: dict[View, View] = {}
 
-        def twin_of(x: View) -> View:
-            return twins.setdefault(x, View(memory, x.start + shifts[x.start], x.width, x.offsets + shifts[x.start]))
+        def errors_of(x: View) -> View:
+            return views.setdefault(x, View(memory, x.start + shifts[x.start], x.width, x.offsets + shifts[x.start]))
 
         def bound(value: SX) -> SX:
             places = [memory.symbols[symbol.element_hash()] for symbol in elements(free_symbols(value))]
-            found = [(view.x[i], twin_of(view).x[i]) for view, i in places if view.start in inheriting]
+            found = [(view.x[i], errors_of(view).x[i]) for view, i in places if view.start in inheriting]
             return round_off_after(value, *(ca.vertcat(ca.SX(0, 1), *(pair[k] for pair in found)) for k in (0, 1)))
 
         program: list[Program] = []
         for step in (*self.evaluate, *self.residuals):
             if isinstance(step, Clear):
-                program.append(Clear(twin_of(step.target)))
+                program.append(Clear(errors_of(step.target)))
             else:
-                bounds = {twin_of(x): bound(ca.vec(value)) for x, value in step.values.items()}
+                bounds = {errors_of(x): bound(ca.vec(value)) for x, value in step.values.items()}
                 program.append(rarely(Assignment(bounds, adds=step.adds).calls))
         return replicas(program)
 

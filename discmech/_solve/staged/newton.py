@@ -13,10 +13,10 @@ from ..._compile.backend.executable import Executable
 from ..._compile.ir.memory import Call, View
 from ..._compile.ir.program import Clear, If, Program, Root, While, instructions
 from ..._compile.tracing.symbol import SX
-from ..elements import Multipliers, Unknowns
+from ..elements import Assignment, Multipliers, Unknowns
 from ..jacobian import Jacobian
 from ..newton import Newton, StoppingTest
-from .equations import Assignment, StagedEquations
+from .equations import StagedEquations
 from .jacobian import StagedJacobian
 
 #: The quasi-Newton iteration gives up unless every two corrections shrink by this ratio.
@@ -60,7 +60,7 @@ class StagedNewton(Newton):
         self._evaluation: Program = [equations.scatter(equations.fields, self._wholes), equations.evaluation]
         super().__init__(memory, unknowns, multipliers, [], reference)
 
-        start, quickly = equations.scatter([equations.x], [unknowns.x]), self._quasi_newton(regular)
+        start, quickly = equations.scatter([equations.x], [unknowns.x]), self._quasi_newton_by_stage(regular)
         zeros = replicas([Clear(y) for y in equations.fields[1:]])
         self.solve = self._after([start, zeros, quickly], self.solve)
         self.solve_from_guess = self._after([start, guess, quickly], self.solve_from_guess)
@@ -85,8 +85,11 @@ class StagedNewton(Newton):
         exactly = [assign({spent: self.iterations.x}), solve.body, assign(add={self.iterations: spent.x})]
         return replace(solve, body=[attempt, If(self.failed, exactly)])
 
-    def _quasi_newton(self, allowed: SX) -> Program:
-        """Iterates on the replicas, and changes the unknowns only if it has come near the solution."""
+    def _quasi_newton_by_stage(self, allowed: SX) -> Program:
+        """Iterates on the replicas, and changes the unknowns only if it has come near the solution.
+
+        Unlike `quasi_newton`, it may factor again, and goes on past the test.
+        """
         equations, test, diagonal = self._equations, self._single_test, self._diagonal
         memory, replicas = self._memory, equations.replicas
         totals, near = {field: ca.sum2(replicas.columns(field)) for field in test.reset}, memory.field()
