@@ -18,11 +18,6 @@ from .._model.terms import state_arguments
 from .._problem.events import Event
 
 
-def _whole(field: View) -> View:
-    """With one instance, which has all its numbers."""
-    return View(field.memory, field.start, field.size, np.array([[field.start]]))
-
-
 def handling(event: Event, name: str, scheme: Scheme, z: View) -> Program:
     """To execute once the state has been observed. The auxiliary states to go on from are left in the field z."""
     assert event.handler
@@ -31,7 +26,7 @@ def handling(event: Event, name: str, scheme: Scheme, z: View) -> Program:
     arguments = state_arguments(handler, label) if model.hamiltonian else ("q", "v")
     if model.hamiltonian and "p" not in arguments:
         raise ModelError(f"To be differentiated on a Hamiltonian system, {label} must take (q, p), not (q, v).")
-    q, fibre, states = map(_whole, (dynamics.q, dynamics.fibre, layout.z))
+    q, fibre, states = map(View.whole, (dynamics.q, dynamics.fibre, layout.z))
     ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in model.parameters.values())]).tolist()
     named = {"t": symbols(scheme.t.x, ())}
     for (key, shape), first, end in zip(model.parameters.items(), ends, ends[1:], strict=False):
@@ -56,4 +51,4 @@ def handling(event: Event, name: str, scheme: Scheme, z: View) -> Program:
     if result.numel() != 2 * q.size + states.size:
         raise ModelError(f"{capital(label)} must return two arrays with the shape of q, {model.shape}.")
     values = ca.vertsplit(result, [0, q.size, 2 * q.size, result.numel()])
-    return scheme.memory.assign({view: x for view, x in zip((q, fibre, _whole(z)), values, strict=True) if view.size})
+    return scheme.memory.assign({view: x for view, x in zip((q, fibre, z.whole()), values, strict=True) if view.size})

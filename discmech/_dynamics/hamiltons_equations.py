@@ -52,16 +52,15 @@ class HamiltonsEquations(EquationPrograms):
 
     def _halves(self, pair: View) -> tuple[SX, SX]:
         """π and x."""
-        scaled, x = ca.vertsplit(pair.x.reshape((pair.width, -1)), self.q.width)
-        return self.metric.weight[pair.rows].x * ca.vec(scaled), ca.vec(x)
+        scaled, x = self.layout.split(pair.x, 2)
+        return self.metric.weight[pair.rows].x * scaled, x
 
     def _system(self, law: Law, b: Operand, *, linear: bool) -> Newton:
         """π + Gᵀy = b, x = law(π) and G x = c."""
         pairs = {id(term.on): self._pair[term.on] for term in (*self.layout.lagrangian, *self._constraints)}
 
         def rows(pair: View, first: SX, second: SX) -> SX:
-            halves = first, self.metric.weight[pair.rows].x * second
-            return ca.vec(ca.vertcat(*(half.reshape((self.q.width, -1)) for half in halves)))
+            return self.layout.join([first, self.metric.weight[pair.rows].x * second])
 
         pi, x = self._halves(self._pair)
         elements = [Element({self._pair: rows(self._pair, pi - b, x)})]

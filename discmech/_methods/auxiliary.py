@@ -19,7 +19,7 @@ from .._compile.tracing.trace import capital
 from .._model.bound import BoundTerm
 from .._solve.elements import Element, SecondaryUnknowns
 from .roles import EVEN
-from .runge_kutta.families import gauss
+from .runge_kutta.families import gauss, lagrange_basis
 from .runge_kutta.tableau import Tableau
 from .scheme import Scheme
 
@@ -317,5 +317,4 @@ class OnTableau:
 
 
 def _interpolation(nodes: Array, points: Array) -> Array:
-    known, wanted = (legendre.legvander(2 * c - 1, len(nodes) - 1) for c in (nodes, points))
-    return np.asarray(wanted @ np.linalg.inv(known))
+    return np.asarray(legendre.legvander(2 * points - 1, len(nodes) - 1) @ lagrange_basis(nodes))

@@ -185,21 +185,17 @@ class Implicit(Scheme, ABC):
 
     def split(self, x: SX) -> list[SX]:
         """Each stage's vector, from the unknowns of some blocks."""
-        return self._each_vector(x)[: self.stages]
+        return self.layout.split(x, self._vectors)[: self.stages]
 
     def further(self, x: SX) -> list[SX]:
-        return self._each_vector(x)[self.stages :]
-
-    def _each_vector(self, x: SX) -> list[SX]:
-        size = self.layout.model.size
-        return [ca.vec(rows) for rows in ca.vertsplit(x.reshape((self._vectors * size, -1)), size)]
+        return self.layout.split(x, self._vectors)[self.stages :]
 
     def _rows(self, equations: Sequence[SX]) -> SX:
         """The first equations of some blocks, scaled, and in the order of their unknowns."""
         padded = [*equations, *[ca.SX.zeros(equations[0].shape)] * (self._vectors - len(equations))]
         count = len(self.inertia)
         padded[:count] = ca.horzsplit(ca.horzcat(*padded[:count]) @ ca.DM(np.linalg.inv(self.inertia).T))
-        return ca.vec(ca.vertcat(*(vector.reshape((self.layout.model.size, -1)) for vector in padded)))
+        return self.layout.join(padded)
 
     def _end(self, on: Indices) -> SX:
         return self.q[on].x + self.split(self.unknowns[on].x)[-1]
@@ -233,7 +229,7 @@ class Implicit(Scheme, ABC):
         # Where the Jacobian depends on the multipliers, the last step's make it nearly right at once.
         # Redundant ones still start from zero, so that they cannot wander.
         groups = self._multipliers if self.newton.jacobian.reads_multipliers else []
-        role = Role(h_power=2, guess=True)
+        role = Role(h_power=2, guess=True)  # saved runs know these previous multipliers as "pull"
         previous = {group.x: self.carry(f"pull_{k}", memory.like(group.x), role) for k, group in enumerate(groups)}
         warm = predictor.smooth.x * (1 - self.dynamics.redundant.x)
         rescue: Program = []
@@ -299,11 +295,7 @@ class Implicit(Scheme, ABC):
 
     def observer(self, guess: SX, *, keep_slip: Operand = 0) -> Program:
         """The carried p is only first-order accurate off the hidden constraint, so output projects a copy."""
-        dynamics, settle = self.dynamics, []
-        for term in set(self.work) & set(self.layout.all_constraints):
-            # The projection's impulse is the last of the constraint's, and does work too.
-            self.reported_work[term] = self.memory.like(self.work[term])
-            settle += self.memory.assign({self.reported_work[term]: self.work[term].x + dynamics.power(term)})
+        dynamics, settle = self.dynamics, self.work_of_projection()
         return [
             self.locate,
             self.memory.assign({dynamics.v: guess}),

@@ -169,6 +169,14 @@ class Scheme:
         program = [self.memory.assign({field: self.dynamics.power(term)}) for term, field in fields.items()]
         return program, slots_of(fields.values()), slots_of(self.work.values())
 
+    def work_of_projection(self) -> Program:
+        """For an `observe` to execute after it projects. That impulse is a constraint's last, and does work too."""
+        program = []
+        for term in filter(self.work.__contains__, self.layout.all_constraints):
+            self.reported_work[term] = reported = self.memory.like(self.work[term])
+            program += self.memory.assign({reported: self.work[term].x + self.dynamics.power(term)})
+        return program
+
     def validate(self, system: BoundModel, q: Array, v: Array, t: float) -> None:
         """Refuse or warn of what shows only with numbers. This is the last chance to add fields."""
 
@@ -216,8 +224,7 @@ class Scheme:
         for name, role in self.roles.items():
             if role.h_power or role.equal_steps:
                 # One number at a time, so that all models share these few kernels.
-                field = self.carried[name]
-                each = View(self.memory, field.start, 1, field.slots.reshape(-1, 1))
+                each = self.carried[name].entries()
                 factor = ratio.x == 1 if role.equal_steps else math.prod([ratio.x] * role.h_power)
                 program.append(assign({each: each.x * factor}))
         return program

@@ -13,11 +13,12 @@ from .._checks import Array
 from .._compile.ir.memory import View
 from .._compile.tracing.symbol import SX, Operand
 from .._model.bound import BoundTerm
+from .runge_kutta.families import lagrange_basis
 
 
-def lagrange_basis(nodes: Sequence[float], c: float) -> tuple[Array, Array]:
+def lagrange_weights(nodes: Sequence[float], c: float) -> tuple[Array, Array]:
     """The value and the slope at c of each node's Lagrange polynomial."""
-    basis = np.linalg.inv(legendre.legvander(2 * np.array(nodes) - 1, len(nodes) - 1))
+    basis = lagrange_basis(np.array(nodes))
     values, slopes = (np.asarray(legendre.legval(2 * c - 1, x)) for x in (basis, 2 * legendre.legder(basis)))
     return values, slopes
 
@@ -73,7 +74,7 @@ class Step:
 
     def on_path(self, c: float, f: SX) -> SX:
         """f(q, q̇, t) at the fraction c of the step, on the polynomial through its positions."""
-        values, slopes = lagrange_basis(self.nodes, c)
+        values, slopes = lagrange_weights(self.nodes, c)
         increments = ca.horzcat(*self.increments)
         q, v = self.q0 + increments @ ca.DM(values[1:]), increments @ ca.DM(slopes[1:]) / self.h
         return self.at(c, f, q, v)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -139,14 +139,23 @@ class Layout:
                 self.monitors[topic] = PeakReader(monitor, peaks)
         return found
 
-    def coordinates(self, copies: int = 1) -> View:
-        """A new field with a row for each block, wide enough for that many copies of its coordinates."""
-        return self.memory.field(self.model.blocks, copies * self.model.size)
+    def coordinates(self, vectors: int = 1) -> View:
+        """A new field with a row for each block, which holds that many vectors in its coordinates."""
+        return self.memory.field(self.model.blocks, vectors * self.model.size)
 
-    def multipliers(self, term: BoundTerm, copies: int = 1, *, augmented: bool) -> Multipliers:
+    def split(self, x: SX, vectors: int) -> list[SX]:
+        """Each vector over some blocks, from their rows of such a field."""
+        size = self.model.size
+        return [ca.vec(rows) for rows in ca.vertsplit(x.reshape((vectors * size, -1)), size)]
+
+    def join(self, vectors: Iterable[SX]) -> SX:
+        """The inverse of `split`."""
+        return ca.vec(ca.vertcat(*(vector.reshape((self.model.size, -1)) for vector in vectors)))
+
+    def multipliers(self, term: BoundTerm, stages: int = 1, *, augmented: bool) -> Multipliers:
         """New unknowns for a constraint."""
         assert term.traced
-        field = self.memory.field(len(term.on), copies * term.value.numel())
+        field = self.memory.field(len(term.on), stages * term.value.numel())
         least = None if term.traced.least_scales is None else self.memory.constant(term.traced.least_scales)
         return Multipliers(field, term.traced.independent, term.traced.anchor, augmented, least)
 

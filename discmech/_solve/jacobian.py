@@ -78,7 +78,7 @@ class Jacobian:
         fields = [unknowns.x, *(group.x for group in multipliers)]
         start = memory.size
         self.residuals = {field.start: memory.like(field) for field in fields}
-        self.all_residuals = View(memory, start, memory.size - start, np.array([[start]]))
+        self.all_residuals = memory.span(start, memory.size - start)
         self.scales = {group.x.start: memory.like(group.x) for group in multipliers}
         self._dual_regularisation: dict[int, View] = {}
         for group in self._multipliers.values():

@@ -55,6 +55,14 @@ class View:
         """Of a whole field, a part of each row. It serves only in assignments."""
         return View(self.memory, self.start + first, count, self.offsets + first)
 
+    def whole(self) -> View:
+        """Of a whole field, one instance that has all its numbers."""
+        return self.memory.span(self.start, self.size)
+
+    def entries(self) -> View:
+        """An instance for each number."""
+        return View(self.memory, self.start, 1, self.slots.reshape(-1, 1))
+
     @property
     def rows(self) -> Indices:
         return (self.offsets - self.start) // self.width
@@ -153,6 +161,14 @@ class Memory:
     def like(self, field: View) -> View:
         return self.field(len(field), field.width)
 
+    def span(self, start: int, size: int) -> View:
+        """Adjacent slots that are reserved already, as one row."""
+        return View(self, start, size, np.array([[start]]))
+
+    def scattered(self, slots: Indices) -> View:
+        """Any slots, with an instance for each row of them."""
+        return View(self, 0, 1, slots)
+
     def constant(self, values: Array) -> View:
         """A new array, which starts at the two-dimensional `values`."""
         field = self.field(*values.shape)
@@ -166,7 +182,7 @@ class Memory:
         base = self.reserve(size)
         for field, values in list(takewhile(lambda constant: constant[0].start >= start, reversed(self._constants))):
             first = base + count * (field.start - start)
-            self._constants.append((View(self, first, count * field.size, np.array([[first]])), values.repeat(count)))
+            self._constants.append((self.span(first, count * field.size), values.repeat(count)))
         return base
 
     def holding(self, values: Array) -> list[View]:

@@ -64,7 +64,7 @@ class Schedule:
 
     def read(self, field: View) -> SX:
         """All of a field's numbers, as one column."""
-        return View(self._memory, field.start, field.size, np.array([[field.start]])).x
+        return field.whole().x
 
     def assign(self, field: View, value: SX) -> Program:
         """The program that sets the field. It is empty until `finish`."""

@@ -94,8 +94,8 @@ class ProjectedGauss(Scheme):
                 change = term.at(theta, q0 + dq, None, t0 + c * h) - term.at(theta, q0, None, t0)
             else:  # which keeps the digits that the difference would lose
                 change = slope @ ca.vertcat(dq, c * h)
-            rows.append((change - impulse).reshape((self.layout.model.size, -1)))
-        return Element({self._unknowns[term]: ca.vec(ca.vertcat(*rows))}, term.name, rough)
+            rows.append(change - impulse)
+        return Element({self._unknowns[term]: self.layout.join(rows)}, term.name, rough)
 
     def _integrals(self, term: BoundTerm, f: SX) -> list[SX]:
         """B₀λ + h Σ aᵢⱼfⱼ for each stage, and then B₀λ + h Σ bⱼfⱼ + rB₁λ."""
@@ -134,8 +134,7 @@ class ProjectedGauss(Scheme):
         return self.memory.constant(read.reshape(model.blocks, -1)).x
 
     def _split(self, x: SX) -> list[SX]:
-        size = self.layout.model.size
-        return [ca.vec(rows) for rows in ca.vertsplit(x.reshape((len(self._nodes) * size, -1)), size)]
+        return self.layout.split(x, len(self._nodes))
 
     def _increments(self, x: SX) -> list[SX]:
         """Each Qᵢ - q₀, and q₁ - q₀, from the unknowns of some blocks."""

@@ -10,6 +10,7 @@ import numpy as np
 from ..._checks import Array
 from ..._compile.ir.memory import View
 from ..._compile.ir.program import Copy, Program
+from ..._compile.tracing.symbol import SX
 from ..._dynamics.bound_model import BoundModel
 from ..._dynamics.equations import Dynamics
 from ..._errors import ModelError
@@ -28,6 +29,14 @@ from ..._multibody.jointspace.turns import watch_turns
 from ..._multibody.parts import record_of
 from ..roles import EVEN
 from ..scheme import Scheme
+
+
+def whole_turns_away(turns: SX, increment: SX, last: SX) -> SX:
+    """Whether a root is false. Angles repeat, so a step that is too long has roots whole turns away from the motion.
+
+    `turns` is the angle by which a unit of each entry turns its link, and `last` is the last step's increment.
+    """
+    return ca.norm_inf(turns * (increment - last)) > np.pi
 
 
 def _counts_turns(update: TracedTerm, tree: Tree) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import casadi as ca
 import numpy as np
 
 from ..._checks import Array
@@ -25,7 +24,7 @@ from ..._multibody.jointspace.scales import scales_of
 from ..._multibody.jointspace.turns import count_turns
 from ..variational.analysis import Rules
 from ..variational.euler_lagrange import VariationalScheme
-from .base import InJoints
+from .base import InJoints, whole_turns_away
 from .monitors import watch_fast_bases
 
 #: The most work for the compiler, as `most_coordinates` counts it. Its time grows faster than this does.
@@ -44,10 +43,7 @@ def most_coordinates(rules: Rules) -> int:
 
 
 class _OnAngles(VariationalScheme):
-    """Angles repeat, so a step that is too long has roots that are whole turns away from the motion.
-
-    `turns` is the angle by which a unit of each coordinate turns its link.
-    """
+    """Refuses a root that is `whole_turns_away`, with those `turns`."""
 
     def __init__(self, model: Model, rules: Rules, turns: Array) -> None:
         self._turns = turns
@@ -55,8 +51,8 @@ class _OnAngles(VariationalScheme):
 
     def finish(self, *args: Any, **options: Any) -> None:
         memory, astray = self.memory, self.memory.field()
-        change = self.split(self.unknowns.x)[-1] - self.last_increment()
-        judge = memory.assign({astray: ca.norm_inf(memory.constant(self._turns[None]).x * change) > np.pi})
+        turns, u = memory.constant(self._turns[None]).x, self.split(self.unknowns.x)[-1]
+        judge = memory.assign({astray: whole_turns_away(turns, u, self.last_increment())})
         stop = Stop(astray, lambda w: NotConverged("Newton's method found only a root that is whole turns away"))
         self._works.insert(0, [judge, stop])  # after every attempt to solve, and before anything carried changes
         super().finish(*args, **options)
@@ -84,7 +80,7 @@ class JointGeneral(InJoints):
         inertias = self.memory.constant(tree.inertias)
         self.prepare += [[Copy(own, inertias) for own in self.memory.holding(plain.lagrangian[0].own)], inner.prepare]
 
-        r, x = self._bodies.recursions, _by_entry(inner.q)
+        r, x = self._bodies.recursions, inner.q.entries()
         in_bodies: Program = [self._velocities(inner.native.v), r.move, r.body_velocities(dynamics.q, dynamics.v)]
         self.observe = [inner.observe, self._follow(x), in_bodies]
         on_bodies = [*potentials(model), *model.forces, *unheld(tree, model), *model.rates.values()]
@@ -94,7 +90,7 @@ class JointGeneral(InJoints):
         watch = watch_fast_bases(layout, tree, scales, self.h.x * r.u.x, len(rules.lagrangian.nodes) - 1)
         self.step = [update, inner.step, count_turns(tree, layout, x), [Copy(r.x, x), mean, watch] if watch else []]
 
-        rate = _by_entry(inner.native.v)
+        rate = inner.native.v.entries()
         rates = r.each(
             lambda g: self.memory.assign(
                 {rate[g.configuration]: g.mobilizer.rate(x[g.configuration].x, r.u[g.freedoms].x)}
@@ -105,7 +101,7 @@ class JointGeneral(InJoints):
 
     def _velocities(self, block: View) -> Program:
         """Set the tree's u from a rate of its configuration."""
-        r, rate = self._bodies.recursions, _by_entry(block)
+        r, rate = self._bodies.recursions, block.entries()
         return r.each(
             lambda g: self.memory.assign(
                 {r.u[g.freedoms]: g.mobilizer.velocities(r.x[g.configuration].x, rate[g.configuration].x)}
@@ -128,7 +124,3 @@ class JointGeneral(InJoints):
 
     def start(self, w: Array, system: BoundModel, q: Array, v: Array) -> None:
         self._inner.start(w, system, *self._in_joints(w, q, v))
-
-
-def _by_entry(block: View) -> View:
-    return View(block.memory, block.start, 1, block.slots.reshape(-1, 1))

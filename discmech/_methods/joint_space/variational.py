@@ -27,7 +27,7 @@ from ..variational.analysis import Analysis, Rules
 from ..variational.forces import LinearForces
 from ..variational.quadrature import Quadrature
 from ..variational.traced import Traced
-from .base import InJoints
+from .base import InJoints, whole_turns_away
 from .equations import TreeEquations
 from .monitors import watch_fast_bases, watch_singular_positions
 
@@ -107,8 +107,7 @@ class JointVariational(InJoints):
         )
         guess, exactly = memory.assign({unknowns.x: self._predictor.guess()}), newton.solve.body
         last, turns = self._predictor.history[0].x, memory.constant(self._scales.turns[:, None]).x
-        # Angles repeat, so a step that is too long has roots that are whole turns away from the motion.
-        astray = ca.norm_inf(turns * (unknowns.x.x - last)) > np.pi
+        astray = whole_turns_away(turns, unknowns.x.x, last)
         refuse = memory.assign({newton.failed: ca.logic_or(newton.failed.x, astray)})
         again = second_attempt(memory, newton, unknowns, equations.multipliers, memory.assign({unknowns.x: last}))
         exactly = [exactly, refuse, again, refuse]
@@ -145,7 +144,7 @@ class JointVariational(InJoints):
     # From and to the bodies.
 
     def _find_velocities(self) -> Program:
-        dynamics, equations, r, assign = self.dynamics, self._equations, self._bodies.recursions, self.memory.assign
+        dynamics, equations, r = self.dynamics, self._equations, self._bodies.recursions
         if not equations.multipliers:
             solve = [
                 equations.set_motion(None),
@@ -154,10 +153,7 @@ class JointVariational(InJoints):
             ]
             return [Copy(r.u, self.p), solve, self._stop_idlers(), r.move, r.body_velocities(dynamics.q, dynamics.v)]
         # The carried p is only first-order accurate off the hidden constraint, so output projects a copy.
-        p, settle = self.layout.coordinates(), []
-        for term in set(self.work) & set(self.layout.constraints):
-            self.reported_work[term] = self.memory.like(self.work[term])
-            settle += assign({self.reported_work[term]: self.work[term].x + dynamics.power(term)})
+        p, settle = self.layout.coordinates(), self.work_of_projection()
         return [Clear(dynamics.v), self._coordinates.on_bodies(self.p, p), dynamics.project(p).checked, settle]
 
     def _stop_idlers(self) -> Program:

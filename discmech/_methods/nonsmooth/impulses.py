@@ -201,7 +201,7 @@ class ImpulseScheme(TreeScheme):
                 overlaps(bodies, solids, detection),
                 through_each_other(bodies, solids, detection, self._jumped),
             ]
-        self.layout.monitored.append(View(memory, first, memory.size - first, np.array([[first]])))  # all their fields
+        self.layout.monitored.append(memory.span(first, memory.size - first))  # all their fields
         return before, contacts, after
 
     def _add_work(self, damping: Damping, joints: JointRows) -> Program:

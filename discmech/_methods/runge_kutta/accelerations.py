@@ -100,11 +100,7 @@ class ImplicitOnAccelerations(VelocityScheme):
 
     def _split(self, x: SX) -> list[SX]:
         """Each stage's vector, from the unknowns of some blocks."""
-        size = self.layout.model.size
-        return [ca.vec(rows) for rows in ca.vertsplit(x.reshape((self._tableau.stages * size, -1)), size)]
-
-    def _join(self, vectors: list[SX]) -> SX:
-        return ca.vec(ca.vertcat(*(vector.reshape((self.layout.model.size, -1)) for vector in vectors)))
+        return self.layout.split(x, self._tableau.stages)
 
     def _at_stages(self, term: BoundTerm, x: View, f: SX) -> list[SX]:
         tableau, h, q, v = self._tableau, self.h.x, self.q[term.on].x, self.v[term.on].x
@@ -120,7 +116,7 @@ class ImplicitOnAccelerations(VelocityScheme):
         # As one directional derivative, h² dp/dt needs no mass matrix, whose every entry Newton would differentiate.
         change = ca.jtimes(p, ca.vertcat(term.q, term.v, term.t), ca.vertcat(h2 * term.v, k, h2))
         stages = zip(self._at_stages(term, x, change - h2 * force), self._split(x.x), strict=True)
-        balances = {x: self._join([ca.substitute(balance, k, own) for balance, own in stages])}
+        balances = {x: self.layout.join([ca.substitute(balance, k, own) for balance, own in stages])}
         self._elements.append(Element(balances | (self._z.states.reads(term) if self._z else {}), term.name, rough))
         if term in self.work:
             self._add_work(term, self._at_stages(term, x, self.layout.powers[term]))
@@ -134,7 +130,7 @@ class ImplicitOnAccelerations(VelocityScheme):
         reactions = [G[i].T @ y for i, y in enumerate(multipliers)]
         values = [G[i] @ k + h**2 * bias[i] for i, k in enumerate(self._split(x.x))]
         self._multipliers.append(group)
-        self._elements.append(Element({x: self._join(reactions), group.x: ca.vertcat(*values)}, term.name))
+        self._elements.append(Element({x: self.layout.join(reactions), group.x: ca.vertcat(*values)}, term.name))
         if term in self.work:
             dg_dt = self._at_stages(term, x, self.layout.powers[term])
             self._add_work(term, [ca.dot(*pair) / h**2 for pair in zip(dg_dt, multipliers, strict=True)])
@@ -146,7 +142,7 @@ class ImplicitOnAccelerations(VelocityScheme):
         """
         self._undetermined = self.carry("undetermined", self.memory.field(), EVEN)
         inertia, first = 10 * self.dynamics.metric.regularisation.x, self.h.x**2 * self.dynamics.x.x
-        resistance = self._join([inertia * (k - first) for k in self._split(self._x.x)])
+        resistance = self.layout.join([inertia * (k - first) for k in self._split(self._x.x)])
         self._elements.append(Element({self._x: ca.if_else(self._undetermined.x, resistance, 0)}))
         return If(self._undetermined, self.accelerate)
 

@@ -153,7 +153,7 @@ class State:
     def _copied(self, program: Program, sources: list[View]) -> Any:
         field = self._memory.field(sum(source.size for source in sources))
         starts = field.start + np.cumsum([0] + [source.size for source in sources])
-        parts = (View(self._memory, int(a), x.size, np.array([[a]])) for a, x in zip(starts, sources, strict=False))
+        parts = (self._memory.span(int(a), x.size) for a, x in zip(starts, sources, strict=False))
         return symbols(self._find([program, list(map(Copy, parts, sources))], field), (field.size,))
 
     def _shares(self, terms: list[BoundTerm], expression: Callable[[BoundTerm], SX]) -> Shares:

@@ -39,7 +39,7 @@ from ..method import Method
 from ..predictor import continuation
 from ..roles import Role
 from ..scheme import Scheme
-from ..symbols import Step, lagrange_basis
+from ..symbols import Step, lagrange_weights
 from .analysis import Analysis, Rules
 from .forces import LinearForces
 from .quadrature import Quadrature
@@ -264,7 +264,7 @@ class VariationalScheme(Implicit):
         gauss = (legendre.leggauss(self.stages)[0] + 1) / 2
         slips = ca.horzcat(*(step.h * step.on_path(c, f) for c in gauss))  # h (A q̇ + b) = 0
         # These are combined so that the kth is near A (qₖ - q₀), as the kth holonomic equation is near G (qₖ - q₀).
-        slopes = np.array([lagrange_basis(self.nodes, c)[1][1:] for c in gauss])
+        slopes = np.array([lagrange_weights(self.nodes, c)[1][1:] for c in gauss])
         self.add_constraint(
             step,
             reaction=lambda k, multiplier: step.at_node(k, pull_back(f, v, multiplier)),  # Aₖᵀμₖ

@@ -58,10 +58,6 @@ class Fields:
         self.arm = self.memory.field(1, 3)
         self.place: Program = [recursions.configure(self.q), recursions.place]
 
-    def scattered(self, slots: Indices) -> View:
-        """Any slots, with an instance for each row of them."""
-        return View(self.memory, 0, 1, slots)
-
     @cached_property
     def loops(self) -> tuple[Loops, Bodies, Program]:
         """The constraints, and a program to execute after `place` that locates their bodies."""

@@ -35,7 +35,7 @@ def _motions(f: Fields) -> Plan:
 
 def _centre_of_mass(shares: Array, f: Fields) -> Plan:
     (program, fields, slots), total = _motions(f), f.memory.field(1, 9)
-    linear = f.scattered(slots[:, [0, 1, 2, 7, 8, 9, 13, 14, 15]])
+    linear = f.memory.scattered(slots[:, [0, 1, 2, 7, 8, 9, 13, 14, 15]])
     add = f.memory.assign(add={total: f.memory.constant(shares[:, None]).x * linear.x})
     return [program, f.memory.assign({total: 0}), add], fields, total.slots[0]
 
@@ -59,7 +59,7 @@ class Kinematics:
 
         def build(f: Fields) -> Plan:
             r, columns, (program, slots) = f.recursions, f.memory.field(tree.size, 6), _points(f)
-            point, origin = f.scattered(slots[[number], :3]).x, r.frames[tree.freedoms[:, LINK]].x[:3]
+            point, origin = f.memory.scattered(slots[[number], :3]).x, r.frames[tree.freedoms[:, LINK]].x[:3]
             shift = f.memory.assign({columns: spatial.shift(point - origin) @ r.axes.x})
             supports, k = np.zeros(tree.size, dtype=bool), tree.links[tree.link[number], LAST]
             while k >= 0:

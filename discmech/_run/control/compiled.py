@@ -8,10 +8,10 @@ from functools import cached_property
 import casadi as ca
 import numpy as np
 
-from ..._checks import Array, Indices
+from ..._checks import Array
 from ..._compile.backend.executable import Executable
 from ..._compile.ir.failures import Failure, NotFinite
-from ..._compile.ir.memory import Memory, View
+from ..._compile.ir.memory import View
 from ..._compile.ir.program import Clear, Copy, If, Program, Stop
 from ..._compile.ir.schedule import Schedule
 from ..._compile.passes.tuning import TieredExecutable
@@ -31,11 +31,6 @@ class LawNotFinite(NotFinite):
     """A compiled law gave efforts or memory that are not finite."""
 
 
-def _scattered(memory: Memory, slots: Indices) -> View:
-    """Any slots, with an instance for each row of them."""
-    return View(memory, 0, 1, slots)
-
-
 class Sampling:
     """`sample` applies the law to the state at the scheme's time, and holds the result. If it stops, nothing is held.
 
@@ -50,7 +45,7 @@ class Sampling:
         self.due, self._end, self._earlier = memory.field(), memory.field(), memory.field()
         result, bad, schedule = memory.field(law.size), memory.field(), Schedule(memory)
         constants = schedule.read(self.constants) if self.constants.size else ca.SX(0, 1)
-        apply = schedule.assign(result, law.expression(_scattered(memory, sensors.slots[None]).x, constants))
+        apply = schedule.assign(result, law.expression(memory.scattered(sensors.slots[None]).x, constants))
         try:
             schedule.finish()
         except Untraceable as error:
@@ -60,7 +55,7 @@ class Sampling:
             apply,
             [Clear(bad), assign(add={bad: 1 - is_finite(result.x)})],
             Stop(bad, lambda w: LawNotFinite("the result of the controller's law")),
-            [assign({_scattered(memory, sensors.held[:, None]): result.x}), assign({self.sampled: self._index})],
+            [assign({memory.scattered(sensors.held[:, None]): result.x}), assign({self.sampled: self._index})],
         ]
 
     @property

@@ -24,10 +24,6 @@ _COPY_TRANSPOSED = Derived(
 )
 
 
-def span(memory: Memory, start: int, size: int = 1) -> View:
-    return View(memory, start, size, np.array([[start]]))
-
-
 def whole(field: View) -> Indices:
     """The slots that clearing or copying the field takes."""
     return np.arange(field.start, field.start + field.size)
@@ -46,7 +42,7 @@ def clear(memory: Memory, slots: Indices) -> Program:
     if not len(slots):
         return []
     if runs := _runs(slots):
-        return [Clear(span(memory, int(slots[k]), size)) for k, size in runs]
+        return [Clear(memory.span(int(slots[k]), size)) for k, size in runs]
     return Call(_CLEAR, slots[:, None])
 
 
@@ -54,7 +50,7 @@ def copy(memory: Memory, targets: Indices, sources: Indices) -> Program:
     if not len(targets):
         return []
     if runs := _runs(targets, sources):
-        return [Copy(span(memory, int(targets[k]), size), span(memory, int(sources[k]), size)) for k, size in runs]
+        return [Copy(memory.span(int(targets[k]), size), memory.span(int(sources[k]), size)) for k, size in runs]
     return Call(_COPY, np.column_stack([targets, sources]))
 
 

@@ -152,7 +152,7 @@ class _Convergence:
     def check(self, sources: Indices) -> Program:
         """Stop if it failed, unless the changes in the slots `sources` cancel and leave only their rounding errors."""
         failed, memory = self._failed, self._failed.memory
-        size, each = memory.field(), View(memory, 0, 1, sources[:, None])
+        size, each = memory.field(), memory.scattered(sources[:, None])
         excuse = [
             memory.assign(add={size: ca.fabs(each.x)}) if len(sources) else [],
             memory.assign({failed: self._last.x > _NOISE * size.x, size: 0}),
