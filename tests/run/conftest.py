@@ -10,5 +10,6 @@ def alone(monkeypatch):
     indices, run = [], interface._alone
     monkeypatch.setattr(tuning.Debt, "of_compiling", lambda program: tuning.Debt(0))
     monkeypatch.setattr(interface, "_JOBS_EACH", 1)
+    monkeypatch.setattr(interface, "_LONE_JOBS_EACH", 1)
     monkeypatch.setattr(interface, "_alone", lambda problem, k, given: indices.append(k) or run(problem, k, given))
     return indices

@@ -9,23 +9,12 @@ import numpy as np
 import pytest
 
 import discmech as dm
-from discmech._compile.passes import lanes, tuning
-from discmech._run.ensemble import interface as ensemble
+from discmech._compile.passes import lanes
 
 from support.examples import assert_same_run, double_pendulum, kepler, outcome, pendulum, rigid_body
 
 ONE_THREAD = ThreadPoolExecutor(1)
-
-
-@pytest.fixture(autouse=True)
-def alone(monkeypatch):
-    """Makes lanes worth while at once, and gives the indices of the members that were run without them."""
-    indices, run = [], ensemble._alone
-    monkeypatch.setattr(tuning.Debt, "of_compiling", lambda program: tuning.Debt(0))
-    monkeypatch.setattr(ensemble, "_JOBS_EACH", 1)
-    monkeypatch.setattr(ensemble, "_LONE_JOBS_EACH", 1)
-    monkeypatch.setattr(ensemble, "_alone", lambda problem, k, settings: indices.append(k) or run(problem, k, settings))
-    return indices
+pytestmark = pytest.mark.usefixtures("alone")
 
 
 def check(problems, method="del", **options):
