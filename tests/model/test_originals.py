@@ -5,6 +5,7 @@ import pickle
 import threading
 from functools import partial
 
+import casadi as ca
 import numpy as np
 import pytest
 
@@ -141,6 +142,15 @@ def test_a_difference_that_shows_only_at_the_initial_data_is_refused_each_time()
 )
 def test_rounding_switches_and_nan_are_no_disagreement(force, q0):
     start(dm.System(2, free, forces=force), q0=q0)
+
+
+@pytest.mark.parametrize("cancelling", [lambda q: (q + 1e15) - 1e15, lambda q: (np.exp(q) + 1e25) - 1e25])
+def test_cancellation_is_told_from_a_disagreement_without_a_longer_float(cancelling, monkeypatch):
+    monkeypatch.setattr(np, "longdouble", np.float64)  # as on Windows and on Apple silicon
+    start(dm.System(2, free, forces=lambda q, v: cancelling(q)), q0=(0.1, 0.3))
+    with pytest.raises(dm.ModelError, match="entry 1 of its result"):
+        dm.System(2, free, forces=lambda q, v: [cancelling(q[0]), isinstance(q[1], float) * q[1]])
+    assert ca.GlobalOptions.getSimplificationOnTheFly()
 
 
 def test_an_observer_that_traces_wrongly_away_from_the_start_is_called_instead():

@@ -11,6 +11,7 @@ import casadi as ca
 import numpy as np
 
 from ..._checks import EPSILON, Array
+from ..lock import locked
 from .graph import evaluate, round_off
 from .symbol import SX, Symbol, SymbolArray, column
 
@@ -104,15 +105,16 @@ class Tracing:
             return found(Cause.VARIES, varies)
         for place, there in zip(near, around, strict=True):
             apart &= _apart(there, self._plain(place), slack)
-        single, extended, pythons = (
-            np.abs(self._plain(point, number) - traced) <= slack + np.abs(plain - traced) / 100
-            for number in (np.float32, np.longdouble, float)
-        )
-        # CasADi turns (x + 1e12) - 1e12 into x, and so does more precision. Python's booleans count, unlike NumPy's.
-        apart &= ~(extended & ~single) & ~pythons
+        # Python's booleans count, unlike NumPy's.
+        apart &= ~(np.abs(self._plain(point, float) - traced) <= slack + np.abs(plain - traced) / 100)
         if not apart.any():
             return None
-        return found(Cause.CHANGED if self.has_changed(point) else Cause.DIFFERS, apart)
+        if self.has_changed(point):
+            return found(Cause.CHANGED, apart)
+        places = np.vstack([point, near])
+        lost = np.abs(evaluate(self._as_written(), places) - evaluate(self._traced, places))
+        apart &= _apart(traced, plain, slack + 4 * np.fmax.reduce(lost, initial=0))
+        return found(Cause.DIFFERS, apart) if apart.any() else None
 
     def has_changed(self, point: Array) -> bool:
         """Whether tracing the function again would give other values there."""
@@ -121,6 +123,18 @@ class Tracing:
         except Exception:
             return True
         return not np.array_equal(evaluate(self._traced, point[None]), evaluate(again, point[None]), equal_nan=True)
+
+    def _as_written(self) -> Any:
+        """A trace that rounds as the function does. CasADi would turn (x + 1e12) - 1e12 into x."""
+        with locked():
+            simplifying = ca.GlobalOptions.getSimplificationOnTheFly()
+            ca.GlobalOptions.setSimplificationOnTheFly(False)
+            try:
+                return self._compiled(column(self._call(None)))
+            except Exception:
+                return self._traced
+            finally:
+                ca.GlobalOptions.setSimplificationOnTheFly(simplifying)
 
     @cached_property
     def _round_off(self) -> Any:
