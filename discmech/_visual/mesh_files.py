@@ -148,7 +148,12 @@ def _collada(path: Path) -> Any:
 
 
 def _cut_short(obj: bytes, pieces: Sequence[Mesh]) -> bool:
-    """An OBJ has no mark at its end, but one that stops within a line, with vertices still unused, is not whole."""
+    """An OBJ has no mark at its end, and whole ones may have unused vertices. So that counts only within a line.
+
+    MeshLab states the number of faces in a comment at the start.
+    """
+    if (stated := re.search(rb"(?m)^# Faces: (\d{1,9})\s", obj[:1000])) and obj.count(b"\nf") < int(stated[1]):
+        return True
     if obj.endswith(b"\n"):
         return False
     used = joined(pieces)

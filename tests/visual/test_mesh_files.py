@@ -143,6 +143,22 @@ def test_a_dae_with_a_faulty_material_keeps_all_its_parts(tmp_path):
     assert len(mesh.triangles) == 24 and np.isnan(mesh.colours).all()
 
 
+def test_an_obj_that_lacks_faces_which_its_header_counts_is_damaged(tmp_path):
+    lines = ["# Vertices: 8", "# Faces: 12", *BOX.export(file_type="obj").strip().splitlines()]
+    (tmp_path / "a.obj").write_text("\n".join(lines) + "\n")
+    assert len(read(tmp_path, "a.obj").triangles) == 12
+    (tmp_path / "a.obj").write_text("\n".join(lines[:-1]) + "\n")
+    with pytest.warns(dm.ModelWarning, match="damaged or empty"):
+        assert read(tmp_path, "a.obj") is None
+
+
+def test_meshes_with_text_that_is_not_utf_8_are_read(tmp_path):
+    pytest.importorskip("charset_normalizer")
+    (tmp_path / "a.obj").write_text("# Créé pour le bras\n" + BOX.export(file_type="obj"), "cp1252")
+    (tmp_path / "a.stl").write_text(BOX.export(file_type="stl_ascii").replace("solid ", "solid Gehäuse", 1), "cp1252")
+    assert [len(read(tmp_path, name).triangles) for name in ("a.obj", "a.stl")] == [12, 12]
+
+
 def test_an_obj_that_stops_among_its_faces_is_damaged(tmp_path):
     text = trimesh.creation.icosphere(2).export(file_type="obj").rstrip()
     (tmp_path / "a.obj").write_text(text)
