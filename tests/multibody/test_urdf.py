@@ -144,6 +144,12 @@ def test_the_same_arm_however_it_is_written(load, text):
     assert_close([tree.mass_matrix(0)[0], tree.inverse_dynamics(0, 0, 0)], [[2.5], [-9.81]], 1e-14)
 
 
+@pytest.mark.parametrize(("declared", "name"), [("utf-8", "cañón"), ("ISO-8859-2", "łokieć")])
+def test_a_name_that_is_not_unicode_is_as_declared_or_else_western(load, declared, name):
+    text = ARM.replace("utf-8", declared).replace('"base"', f'"{name}"')
+    assert load(text.encode(declared.replace("utf-8", "cp1252"))).bodies[0].name == name
+
+
 def test_defaults_frames_shapes_and_limits(load):
     robot = load(
         ARM.replace('<origin xyz="0.5 0 0"/>', f'<origin rpy="0 0 {np.pi / 2}"/>').replace('<axis xyz="0 1 0"/>', "")
@@ -241,7 +247,7 @@ def test_faulty_links_load_with_one_warning(load):
         ("loop of joints", added(link("a", "b", "fixed"), link("b", "a", "fixed"))),
         ("root tag is <robot>, but this is <mujoco>. It is an MJCF file", "<mujoco/>"),
         ("<sdf>. It is an SDF file", "<sdf><model><link><inertial><mass>1</mass></inertial></link></model></sdf>"),
-        ("this is not XML", ""),
+        ("the file is empty", ""),
         ("line 9: this is not XML", ARM[: ARM.index("<mass")]),
         ("XML entities", ARM.replace("<robot", '<!DOCTYPE robot [<!ENTITY m "2">]><robot')),
         ("nested more than 100", added("<a>" * 1000)),

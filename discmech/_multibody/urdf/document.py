@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from xml.parsers import expat
 
 import numpy as np
-from bs4 import UnicodeDammit
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from ..._checks import Array
 from ..._errors import ModelError, printable
@@ -78,6 +78,8 @@ def read(path: Path) -> Tag:
         data = file.read(SIZE_LIMIT + 1)
     if len(data) > SIZE_LIMIT:
         raise ModelError(f"the file is larger than {SIZE_LIMIT // 2**20} MiB, which is the limit.")
+    if not data:
+        raise ModelError("the file is empty.")
     parser, open_tags = expat.ParserCreate(), [Tag("", {}, 0)]
 
     def start(name: str, attributes: dict[str, str]) -> None:
@@ -115,8 +117,10 @@ def read(path: Path) -> Tag:
     parser.StartElementHandler, parser.EndElementHandler, parser.StartDoctypeDeclHandler = start, end, doctype
     parser.CharacterDataHandler = words
     try:
-        # Editors change a file's encoding without changing what it declares, so Unicode is tried first.
-        text = UnicodeDammit(data, [json.detect_encoding(data)]).unicode_markup or ""
+        # Editors change a file's encoding without changing what it declares, so Unicode is tried first. The last
+        # never fails, or the library would guess, in a way that depends on which other packages are installed.
+        declared = EncodingDetector.find_declared_encoding(data) or "utf-8"
+        text = UnicodeDammit(data, [json.detect_encoding(data), declared, "cp1252", "latin-1"]).unicode_markup or ""
         # XML allows nothing before the declaration, and by now it has no more to say.
         text = _DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), text, count=1)
         parser.Parse(text.replace("\ufeff", ""), True)
