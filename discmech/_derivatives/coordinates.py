@@ -20,9 +20,9 @@ from .._multibody import rotations
 from .._multibody.joints import Distance
 from .._multibody.jointspace.coordinates import JointCoordinates
 from .._multibody.jointspace.recursions import Recursions
-from .._multibody.jointspace.regularisation import spanning_tree
 from .._multibody.jointspace.rows import Bodies, unheld
-from .._multibody.jointspace.tree import Group
+from .._multibody.jointspace.tree import Group, tree_of
+from .._multibody.jointspace.turns import set_turns
 from .._multibody.parts import parts_of, record_of
 from .._results.trajectory import Trajectory
 from .._solve.elements import Element
@@ -137,9 +137,8 @@ class MechanismCoordinates(Coordinates):
 
     def __init__(self, scheme: Scheme) -> None:
         model = scheme.layout.model
-        self.tree = tree = spanning_tree(model)[0]
-        links = np.lexsort([tree.body, tree.joint])
-        self._order = np.concatenate([np.arange(*tree.first[link : link + 2]) for link in links])
+        self.tree = tree = tree_of(model)
+        self._order = tree.listed_freedoms
         self._unheld, self._particles = unheld(tree, model), particles(model)
         self._turn_back: Program = []
         self._closing = ClosingHinges(tree)
@@ -174,13 +173,8 @@ class MechanismCoordinates(Coordinates):
         #: The quaternions are put on the side of those in this field.
         self.like = self._layout.coordinates()
 
-        def wind(group: Group) -> list[Call]:
-            values = column(group.mobilizer.joint._discrete_states(symbols(positions[group.freedoms].x, (-1,))))
-            taps = tree.parts.first_discrete_state[tree.joint[group.links], None] + np.arange(values.numel())
-            return memory.assign({self._layout.discrete_states[taps]: values}) if taps.size else []
-
         program: Program = [
-            [r.configure(positions), r.place, r.move, r.each(wind)],
+            [r.configure(positions), r.place, r.move, set_turns(tree, self._layout, positions)],
             self._closing.winding(positions, self._layout.discrete_states),
             [r.locate(dynamics.q, self.like), r.body_velocities(dynamics.q, dynamics.v), self._stop_particles()],
             self._position_projection if any(not term.nonholonomic for term in self._unheld) else [],

@@ -18,7 +18,7 @@ from .._compile.tracing.symbol import SX
 from .._methods.scheme import Scheme
 from .._model.model import DirectorModel, Model
 from .._multibody.jointspace import spatial
-from .._multibody.jointspace.regularisation import spanning_tree
+from .._multibody.jointspace.tree import tree_of
 from .._multibody.parts import parts_of, record_of
 
 #: A model's weights serve for masses that are within this factor of them.
@@ -78,7 +78,7 @@ def weighing(model: Model, scheme: Scheme) -> Program:
     if native.size != model.size:
         directors = scheme.layout.model.memo(DirectorModel, record_of(scheme.layout.model).directors)  # type: ignore[arg-type]
         program += [_back(memory, field[bodies], numbers, first) for field in memory.holding(directors.back.own)]
-    tree = spanning_tree(scheme.layout.model)[0]
+    tree = tree_of(scheme.layout.model)
     change = _about_link(numbers.x - nominal.x, memory.constant(tree.seats[bodies]).x)
     for field in memory.holding(tree.inertias):
         program += [

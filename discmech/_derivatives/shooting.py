@@ -17,7 +17,7 @@ from .._checks import EPSILON, Array
 from .._dynamics.equations import dynamics_of
 from .._errors import ModelError, StepError
 from .._methods.method import Method
-from .._multibody.jointspace.regularisation import spanning_tree
+from .._multibody.jointspace.tree import tree_of
 from .._problem.problem import Problem, initial_state, model_of
 from .._problem.system import bound
 from .propagator import Propagator, is_conservative
@@ -258,6 +258,6 @@ def _difference(shot: Shot, gap: Array, tangents: Array, growth: float) -> float
 
 def _is_angle(problem: Problem) -> NDArray[np.bool_]:
     """For each position of a mechanism's state, whether its turns are counted."""
-    tree = spanning_tree(model_of(problem))[0]
-    joints = [tree.kinds[link] for link in np.lexsort([tree.body, tree.joint])]
+    tree = tree_of(model_of(problem))
+    joints = [tree.kinds[link] for link in tree.listed_links]
     return np.array([k in joint._angles for joint in joints for k in range(joint._size)])

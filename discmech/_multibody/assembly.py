@@ -41,7 +41,7 @@ class Assembly:
     def __init__(self, parts: Parts, system: BoundModel, t: float) -> None:
         self._parts, self._model, self._t = parts, system.model, t
         self._parameters, self.discrete_states = np.split(system.shared.copy(), [system.model.shared])
-        self.q = np.hstack([parts.centres, parts.quaternions])[:-1]
+        self.q = parts.poses[:-1]
         self._twists = np.array([[body.velocity, body.angular_velocity] for body in parts.bodies])
         self.v = self._carried_along()
         self._size = parts.extent
@@ -209,9 +209,9 @@ class Assembly:
 
     def _check_rounding(self) -> None:
         assert self._model.weights
-        weight, floor = self._model.weights
+        weight, regularisation = self._model.weights
         distances, radii = np.abs(self.q[:, :3]).max(axis=1), np.sqrt(weight[:, -1] / weight[:, 0])
-        shares = np.where(floor.any(axis=1), 0.0, EPSILON * distances / radii)
+        shares = np.where(regularisation.any(axis=1), 0.0, EPSILON * distances / radii)
         if shares[k := int(shares.argmax())] > _COARSE:
             warn(
                 f"Body {self._parts.bodies[k].name!r} is {distances[k]:.3g} from the origin, where rounding is "

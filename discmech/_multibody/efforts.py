@@ -35,16 +35,12 @@ def _response(use: Use, sizes: Sequence[int], *, nonholonomic: bool) -> Function
 
 
 def _places(parts: Parts) -> Iterator[tuple[tuple[str, bool], Use, list[int]]]:
-    """For each piece of a constraint: its name and whether it is on velocities, its use, and its joints' first columns.
-
-    The last of those is where its columns end.
-    """
-    names, first = list(parts.element_names), 0
-    for nonholonomic, uses in ((False, parts.constraints), (True, parts.velocity_constraints)):
-        for use in uses:
-            columns = np.cumsum([first, *(parts.joints[k]._size for k in use.joints)]).tolist()
-            yield (names[use.number], nonholonomic), use, columns
-            first = columns[-1]
+    """The `constraint_uses`, each with its joints' first columns and then where its columns end."""
+    first = 0
+    for key, use in parts.constraint_uses():
+        columns = np.cumsum([first, *(parts.joints[k]._size for k in use.joints)]).tolist()
+        yield key, use, columns
+        first = columns[-1]
 
 
 def effort_reports(parts: Parts, terms: Sequence[TracedTerm]) -> list[Report]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -164,6 +164,11 @@ class Parts:
             return element._on(self.joints[self.joint(element.joints[0], label)], label)
         return element._pieces(*self.as_assembled(label))
 
+    @property
+    def poses(self) -> Array:
+        """Each body's centre and quaternion as assembled, in a new array."""
+        return np.hstack([self.centres, self.quaternions])
+
     @cached_property
     def rigid_limits(self) -> Array:
         """Each joint's lower and upper limit. One is infinite if there is none, or if a compliant stop stands there."""
@@ -225,6 +230,12 @@ class Parts:
         if not joints and max(numbers[0]) < 0:
             raise ModelError(f"Only the ground is named in {user}, and it does not move.")
         return numbers
+
+    def constraint_uses(self) -> Iterator[tuple[tuple[str, bool], Use]]:
+        """In the order of the multipliers, each with its element's name and whether it is on velocities."""
+        names = list(self.element_names)
+        for nonholonomic, uses in ((False, self.constraints), (True, self.velocity_constraints)):
+            yield from (((names[use.number], nonholonomic), use) for use in uses)
 
     def joint_labels(self) -> list[str]:
         names = list(self.joint_names)

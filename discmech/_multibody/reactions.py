@@ -25,13 +25,12 @@ def _loads(f: SX, q: SX, v: SX, t: SX) -> SX:
 
 
 def _places(parts: Parts) -> Iterator[tuple[tuple[str, bool], list[int], int]]:
-    """For each piece of a constraint: its name and whether it is on velocities, its bodies, and its first column."""
-    names, first = list(parts.element_names), 0
-    for nonholonomic, uses in ((False, parts.constraints), (True, parts.velocity_constraints)):
-        for use in uses:
-            blocks = blocks_of(parts, use)
-            yield (names[use.number], nonholonomic), blocks, first
-            first += 6 * len(blocks)
+    """For each of the `constraint_uses`: its key, its bodies, and its first column."""
+    first = 0
+    for key, use in parts.constraint_uses():
+        blocks = blocks_of(parts, use)
+        yield key, blocks, first
+        first += 6 * len(blocks)
 
 
 def _reaction_reports(parts: Parts, terms: Sequence[TracedTerm]) -> list[Report]:

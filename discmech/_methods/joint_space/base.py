@@ -70,9 +70,7 @@ class InJoints(Scheme):
 
     def _locate(self) -> Program:
         r, q, assign = self._bodies.recursions, self.dynamics.q, self.memory.assign
-        balls = [g for g in self._tree.groups if g.mobilizer.joint._ball]
-        normalise = [assign({(x := r.x[g.configuration]): g.mobilizer.normalised(x.x)}) for g in balls]
-        self._place: Program = [normalise, r.place]
+        self._place: Program = [r.normalise(), r.place]
         if self._follows:
             return [self._place, r.locate(q, self._sides)]
         return [self._place, r.locate(q), assign({q: ca.vertcat(q.x[:3], self._sides.x * q.x[3:])})]

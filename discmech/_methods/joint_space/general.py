@@ -90,12 +90,7 @@ class JointGeneral(InJoints):
         watch = watch_fast_bases(layout, tree, scales, self.h.x * r.u.x, len(rules.lagrangian.nodes) - 1)
         self.step = [update, inner.step, count_turns(tree, layout, x), [Copy(r.x, x), mean, watch] if watch else []]
 
-        rate = inner.native.v.entries()
-        rates = r.each(
-            lambda g: self.memory.assign(
-                {rate[g.configuration]: g.mobilizer.rate(x[g.configuration].x, r.u[g.freedoms].x)}
-            )
-        )
+        rates = r.rates(x, inner.native.v.entries())
         self._convert: Program = [self._read(), rates, Copy(inner.native.q, inner.q)]
         self.initialise = [self._convert, inner.initialise]
 

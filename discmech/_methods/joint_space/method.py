@@ -12,7 +12,7 @@ from ..._errors import ModelError
 from ..._model.model import Model
 from ..._multibody.custom import Custom
 from ..._multibody.joints import Free, Planar
-from ..._multibody.jointspace.regularisation import spanning_tree
+from ..._multibody.jointspace.tree import tree_of
 from ..method import Method
 from ..runge_kutta.explicit import CLASSICAL, Classical
 from ..runge_kutta.method import RungeKutta, tableau_of
@@ -30,7 +30,7 @@ def _may_hide_symmetry(model: Model) -> bool:
     But a link without rotational inertia may move otherwise than the rest. And a motion need not act linearly on a
     custom joint's coordinates, nor on those that place the ground in the axes of a body.
     """
-    tree = spanning_tree(model)[0]
+    tree = tree_of(model)
     for group in tree.groups:
         joint, roots = group.mobilizer.joint, group.links[tree.parent[group.links] < 0]
         nonlinear = isinstance(joint, Custom) or (group.mobilizer.backwards and isinstance(joint, Free | Planar))
@@ -99,7 +99,7 @@ class InJointSpace(Method):
         return scheme
 
     def _variational_scheme(self, base: Variational, model: Model) -> Scheme:
-        size = spanning_tree(model)[0].configuration_size
+        size = tree_of(model).configuration_size
         base._require_order_kept(model)
         rules = base._trace(model, (size,))
         needs = {

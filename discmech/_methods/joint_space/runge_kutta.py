@@ -34,7 +34,7 @@ _NUDGE = 1e-5
 class JointRungeKutta(TreeScheme):
     def __init__(self, model: Model, tableau: Tableau, baumgarte: float | None, *, new_velocity: bool) -> None:
         super().__init__(model, *spanning_tree(model))
-        r, memory, assign, h = self.recursions, self.memory, self.memory.assign, self.h.x
+        r, memory, h = self.recursions, self.memory, self.h.x
         self.settings = [baumgarte or 0.0]
         self._loops = loops = Loops(self.bodies) if unheld(r.tree, model) else None
         accelerate: list[Program] = [self.loads, r.forward_dynamics()]
@@ -45,26 +45,17 @@ class JointRungeKutta(TreeScheme):
         self._accelerate: Program = accelerate
         drift = loops and Drift(self.bodies, loops, self.h)
 
-        normalise = r.each(
-            lambda g: (
-                assign({r.x[g.configuration]: g.mobilizer.normalised(r.x[g.configuration].x)})
-                if g.mobilizer.joint._ball
-                else []
-            )
-        )
+        normalise = r.normalise()
 
         def evaluate(stage: int, k: Sequence[View]) -> Program:
             first, (dx, du) = stage == 0, k
-            rates = r.each(
-                lambda g: assign({dx[g.configuration]: g.mobilizer.rate(r.x[g.configuration].x, r.u[g.freedoms].x)})
-            )
             return [
                 [[] if first else normalise, r.place, r.move],
                 [
                     self.find_bodies if first or self.loads or loops or model.rates else [],
                     self.remember if first else [],
                 ],
-                [accelerate, rates, Copy(du, r.a)],
+                [accelerate, r.rates(r.x, dx), Copy(du, r.a)],
                 [drift.measure if first else [], drift.compare] if drift else [],
             ]
 

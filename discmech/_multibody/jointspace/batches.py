@@ -17,7 +17,7 @@ from ... import _checks
 from ..._checks import Array, Indices
 from ..._compile.backend import loops
 from ..._compile.backend.executable import Executable
-from ..._compile.ir.memory import Call, Memory, View, slots_of
+from ..._compile.ir.memory import Memory, View, slots_of
 from ..._compile.ir.program import Program
 from ..._compile.lock import compiling
 from ..._compile.passes.symbolic import as_function
@@ -25,12 +25,13 @@ from ..._compile.tracing.symbol import SymbolArray, Untraceable, column, symboli
 from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
 from ..._model.layout import Layout
-from ..parts import parts_of, record_of
+from ..parts import record_of
 from .loops import Loops
 from .recursions import Recursions
 from .regularisation import spanning_tree
 from .rows import Bodies
-from .tree import Group, Tree
+from .tree import tree_of
+from .turns import set_turns
 
 #: The most numbers in one dense result, which is 8 GB.
 _RESULT_LIMIT = 10**9
@@ -50,7 +51,7 @@ class Fields:
         model = system.model
         self.layout = Layout(model) if constrained else None
         self.memory = self.layout.memory if self.layout else Memory()
-        tree = model.memo(Tree, lambda: Tree(parts_of(model)))
+        tree = tree_of(model)
         extra = spanning_tree(model)[1] if regular else np.zeros(tree.size)
         self.recursions = recursions = Recursions(tree, self.memory, record_of(model).gravity, extra)
         self.q, self.t = self.memory.like(recursions.u), self.memory.field()
@@ -64,14 +65,7 @@ class Fields:
         layout, recursions = self.layout, self.recursions
         assert layout
         bodies = Bodies(recursions, layout, layout.coordinates(), layout.coordinates(), self.t)
-        parts = recursions.tree.parts
-
-        def wind(group: Group) -> list[Call]:
-            values = column(group.mobilizer.joint._discrete_states(symbols(self.q[group.freedoms].x, (-1,))))
-            taps = parts.first_discrete_state[recursions.tree.joint[group.links], None] + np.arange(values.numel())
-            return self.memory.assign({layout.discrete_states[taps]: values}) if taps.size else []
-
-        return Loops(bodies), bodies, [recursions.each(wind), recursions.locate(bodies.q)]
+        return Loops(bodies), bodies, [set_turns(recursions.tree, layout, self.q), recursions.locate(bodies.q)]
 
 
 class _Linked:
@@ -138,10 +132,11 @@ class _Linked:
 
 
 class Batches:
-    """Each function is linked when it is first run. `order` has the tree's number of each entry of a state."""
+    """Each function is linked when it is first run."""
 
-    def __init__(self, system: BoundModel, order: Indices) -> None:
-        self._system, self._order, self.size = system, order, len(order)
+    def __init__(self, system: BoundModel) -> None:
+        tree = tree_of(system.model)
+        self._system, self._order, self.size = system, tree.listed_freedoms, tree.size
         self._linked: dict[Hashable, _Linked] = {}
 
     def slots(self, field: View) -> Indices:

@@ -18,7 +18,10 @@ from .rows import Bodies
 
 
 class JointCoordinates:
-    """The coordinates and velocities of the tree's joints, as functions of the `bodies`."""
+    """The coordinates and velocities of the tree's joints, as functions of the `bodies`.
+
+    `Tree.gather` gives the same from a run's saved arrays. These programs can be differentiated, and run in lanes.
+    """
 
     def __init__(self, bodies: Bodies) -> None:
         self._bodies, self._memory = bodies, bodies.layout.memory
@@ -40,7 +43,7 @@ class JointCoordinates:
         if (roots := tree.body[tree.joint < 0]).size:
             q, v = bodies.q[roots].x, bodies.v[roots]
             if quantity == "position":
-                home = self._memory.constant(np.hstack([tree.parts.centres, tree.parts.quaternions])[roots]).x
+                home = self._memory.constant(tree.parts.poses[roots]).x
                 turn = rotations.matrix(symbols(spatial.product(q[3:], spatial.conjugate(home[3:])), (4,)))
                 value = ca.vertcat(q[:3] - home[:3], column(rotations.rotation_vector(turn)))
             else:

@@ -70,7 +70,7 @@ def _with_scales(constraint: TracedTerm, tree: Tree, model: Model) -> TracedTerm
         return constraint
     assert model.weights
     parts, on = tree.parts, constraint.on
-    assembled = np.hstack([parts.centres, parts.quaternions])
+    assembled = parts.poses
     shared = np.concatenate([*(x.ravel() for x in parts.shared.values()), parts.discrete_states])
     G = constraint.evaluate(assembled, 0 * assembled, 0.0, shared, constraint.normals)
     squares = G.reshape(len(on), constraint.width, -1) ** 2 / model.weights[0][on].reshape(len(on), 1, -1)

@@ -26,12 +26,12 @@ from ..couplings import Motor
 from ..efforts import effort_ranges, summed
 from ..elements import Constraint, Velocity
 from ..motions import ORIGIN, BodyMotion, Geometry, PointMotion
-from ..parts import parts_of, record_of, unique_names
+from ..parts import record_of, unique_names
 from .batches import Batches, Fields, Plan, require_room
 from .kinematics import Kinematics
 from .regularisation import spanning_tree
 from .rows import unheld
-from .tree import DEPTH, LINK, PARENT, ROW, Tree
+from .tree import DEPTH, LINK, PARENT, ROW, tree_of
 
 #: Singular values of the scaled constraint Jacobian below this count as zero.
 _RANK_TOLERANCE = 1e-8
@@ -53,8 +53,8 @@ class JointSpace:
     def __init__(self, system: BoundModel) -> None:
         self._system = system
         model = system.model
-        self._tree = tree = model.memo(Tree, lambda: Tree(parts_of(model)))
-        parts, links = tree.parts, np.lexsort([tree.body, tree.joint])
+        self._tree = tree = tree_of(model)
+        parts, links = tree.parts, tree.listed_links
         self.body_names = tuple(parts.body_names)
         roots = [f"{GROUND}-{self.body_names[body]}" for body in tree.body[links[tree.joint[links] < 0]]]
         names = list(unique_names("joints", [*parts.joint_names, *[None] * len(roots)], [*parts.joint_names, *roots]))
@@ -63,11 +63,10 @@ class JointSpace:
         ends = np.append(0, np.cumsum(np.diff(tree.first)[links])).tolist()
         self.slices = MappingProxyType(dict(zip(self.joint_names, map(slice, ends, ends[1:]), strict=True)))
         self._links = dict(zip(self.joint_names, links.tolist(), strict=True))
-        #: The tree's own number of each freedom.
-        self._order = np.array([k for link in links for k in range(*tree.first[link : link + 2])], dtype=np.int64)
-        self._batches = Batches(system, self._order)
+        self._order = tree.listed_freedoms
+        self._batches = Batches(system)
         self._geometry = Geometry(record_of(model).description)
-        self._kinematics = Kinematics(tree, self._geometry, self._batches, self._order)
+        self._kinematics = Kinematics(tree, self._geometry, self._batches)
         self._constrained = bool(unheld(tree, model))
         # Rigid-body libraries all leave out the damping that a robot's file gives, so that is no surprise.
         expected = {joint._damper for joint in parts.joints}

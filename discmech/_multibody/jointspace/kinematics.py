@@ -41,10 +41,8 @@ def _centre_of_mass(shares: Array, f: Fields) -> Plan:
 
 
 class Kinematics:
-    """`order` has the tree's number of each entry of a state."""
-
-    def __init__(self, tree: Tree, geometry: Geometry, batches: Batches, order: Indices) -> None:
-        self._tree, self._geometry, self._batches, self._order = tree, geometry, batches, order
+    def __init__(self, tree: Tree, geometry: Geometry, batches: Batches) -> None:
+        self._tree, self._geometry, self._batches, self._order = tree, geometry, batches, tree.listed_freedoms
 
     def point(self, body: str, arm: Array, state: dict[str, ArrayLike]) -> BodyMotion:
         x = self._batches.run("motions", _motions, state, arm=arm, row=self._geometry.number(body))

@@ -85,6 +85,19 @@ class Recursions:
             )
         )
 
+    def normalise(self) -> Program:
+        """Bring the quaternions in x to unit length."""
+        balls = {self.x[g.configuration]: g.mobilizer for g in self.tree.groups if g.mobilizer.joint._ball}
+        return [self.memory.assign({x: mobilizer.normalised(x.x)}) for x, mobilizer in balls.items()]
+
+    def rates(self, x: View, into: View) -> Program:
+        """Put there the rate that u gives to the configuration x."""
+        return self.each(
+            lambda g: self.memory.assign(
+                {into[g.configuration]: g.mobilizer.rate(x[g.configuration].x, self.u[g.freedoms].x)}
+            )
+        )
+
     @cached_property
     def place(self) -> Program:
         """Forward kinematics, which also turns each link's joint axes and inertia into the world's."""

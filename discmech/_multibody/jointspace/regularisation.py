@@ -9,9 +9,8 @@ from ..._compile.backend.executable import Executable
 from ..._compile.ir.memory import Memory
 from ..._dynamics.metric import PRIMAL_REGULARISATION
 from ..._model.model import Model
-from ..parts import parts_of
 from .recursions import Recursions
-from .tree import LINK, Tree
+from .tree import LINK, Tree, tree_of
 
 #: A freedom counts as having no inertia if it has less than about this share of its link's.
 _NONE = 1e-13
@@ -20,11 +19,11 @@ _NONE = 1e-13
 def regularisation(tree: Tree, model: Model) -> Array:
     """What to add to the diagonal of the mass matrix: zero, but for the joints where it is singular."""
     assert model.weights
-    weight, floor = model.weights
+    weight, of_bodies = model.weights
     links, n = tree.freedoms[:, LINK], len(tree.joint)
     scales, lacking = np.zeros((n + 1, 2)), np.ones(n + 1, dtype=bool)
     np.add.at(scales, tree.link[:-1], weight[:, [0, -1]])
-    np.logical_and.at(lacking, tree.link[:-1], floor.any(axis=1))
+    np.logical_and.at(lacking, tree.link[:-1], of_bodies.any(axis=1))
     if not lacking[:n].any():
         return np.zeros(tree.size)
 
@@ -47,5 +46,5 @@ def regularisation(tree: Tree, model: Model) -> Array:
 
 def spanning_tree(model: Model) -> tuple[Tree, Array]:
     """A mechanism's spanning tree and its regularisation."""
-    tree = model.memo(Tree, lambda: Tree(parts_of(model)))
+    tree = tree_of(model)
     return tree, model.memo(regularisation, lambda: regularisation(tree, model))

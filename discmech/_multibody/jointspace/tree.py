@@ -9,17 +9,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..._checks import Array, Indices
 from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
+from ..._model.model import Model
 from .. import rotations
 from ..body import GROUND
 from ..custom import Custom
 from ..joints import Distance, Free, Joint
-from ..parts import Parts
+from ..parts import Parts, parts_of
 from ..topology import Topology
 from .mobilizer import Mobilizer
 
@@ -175,6 +177,16 @@ class Tree:
                 )
         return np.repeat([joint._armature for joint in self.kinds], np.diff(self.first))
 
+    @cached_property
+    def listed_links(self) -> Indices:
+        """The links in the order that users see: any floating roots, and then as the mechanism lists its joints."""
+        return np.lexsort([self.body, self.joint])
+
+    @cached_property
+    def listed_freedoms(self) -> Indices:
+        """Their freedoms, which is the tree's number of each entry of a user's q."""
+        return np.array([k for link in self.listed_links for k in range(*self.first[link : link + 2])], dtype=np.int64)
+
     def label(self, freedom: int) -> str:
         """What a message calls the freedom's joint."""
         link = int(self.freedoms[freedom, LINK])
@@ -204,7 +216,7 @@ class Tree:
 
         bodies = self.body[self.joint < 0]
         pose, rate = (np.moveaxis(x[..., bodies, :], -1, 0) for x in (q, v))
-        home = np.hstack([self.parts.centres, self.parts.quaternions])[bodies].T
+        home = self.parts.poses[bodies].T
         home = np.broadcast_to(home.reshape(7, *[1] * (q.ndim - 2), -1), pose.shape)
         turn = rotations.product(pose[3:], rotations.conjugate(home[3:]))
         twist = np.stack([rate[:3], rotations.angular_velocity(pose[3:], rate[3:])])
@@ -215,3 +227,8 @@ class Tree:
         both = np.stack([np.concatenate([pose[:3] - home[:3], vector]), np.concatenate(twist)])
         state[..., self.first[:-1][self.joint < 0, None] + np.arange(6)] = np.moveaxis(both, 1, -1)
         return state[0], state[1]
+
+
+def tree_of(model: Model) -> Tree:
+    """That of all a mechanism's joints."""
+    return model.memo(Tree, lambda: Tree(parts_of(model)))

@@ -19,7 +19,20 @@ from ..parametrisations import QUATERNIONS
 from ..parts import Parts
 from ..wrapping import fast_turns
 from .rows import Bodies
-from .tree import Tree
+from .tree import Group, Tree
+
+
+def _discrete_states(tree: Tree, layout: Layout, group: Group, count: int) -> View:
+    return layout.discrete_states[tree.parts.first_discrete_state[tree.joint[group.links], None] + np.arange(count)]
+
+
+def set_turns(tree: Tree, layout: Layout, coordinates: View) -> Program:
+    """Set the discrete states of the tree's joints, from a field with a row for each freedom."""
+    program = []
+    for group in tree.groups:
+        if fresh := group.mobilizer.joint._discrete_states(symbols(coordinates[group.freedoms].x, (-1,))):
+            program += layout.memory.assign({_discrete_states(tree, layout, group, len(fresh)): column(fresh)})
+    return program
 
 
 def count_turns(tree: Tree, layout: Layout, configuration: View) -> Program:
@@ -29,8 +42,7 @@ def count_turns(tree: Tree, layout: Layout, configuration: View) -> Program:
     for group in tree.groups:
         joint, x = group.mobilizer.joint, configuration[group.configuration].x
         if fresh := joint._discrete_states(symbols(x, (-1,))):
-            first = tree.parts.first_discrete_state[tree.joint[group.links], None]
-            discrete_states = layout.discrete_states[first + np.arange(len(fresh))]
+            discrete_states = _discrete_states(tree, layout, group, len(fresh))
             strayed = column(joint._strayed(symbols(x, (-1,)), symbols(discrete_states.x, (-1,))))
             tests.append(assign(add={far: strayed}))
             updates.append(assign({discrete_states: ca.if_else(strayed, column(fresh), discrete_states.x)}))
