@@ -13,7 +13,7 @@ from .. import _checks
 from .._checks import Array
 from .._compile.lock import compiling
 from .._compile.reuse import fingerprint, stored
-from .._compile.tracing.graph import evaluate
+from .._compile.tracing.graph import evaluate, read_by
 from .._compile.tracing.symbol import SX, Symbol, column, symbols
 from .._compile.tracing.trace import trace
 from .._errors import ModelError
@@ -45,6 +45,8 @@ class WorkspaceController(Controller):
     """
 
     _names: tuple[Any, ...]
+    #: The shape of each parameter that its set point reads.
+    _read: Mapping[str, tuple[int, ...]]
     #: The masses and inertias that it steers by, if parameters gave any of them.
     _masses: tuple[Any, ...] | None
 
@@ -69,7 +71,7 @@ class WorkspaceController(Controller):
         with compiling():
             n = 7 * system.model.blocks
             q, v, t = ca.SX.sym("q", n), ca.SX.sym("v", n), ca.SX.sym("t")
-            shared, named = parameter_symbols(system.parameters)
+            named = parameter_symbols(system.parameters)[1]
             named["t"] = symbols(t, ())
             links = {k: Link(limbs, k, q, v) for k in limbs.order}
             target = _set_point("position", position, 3, named), _set_point("quaternion", quaternion, 4, named)
@@ -81,15 +83,16 @@ class WorkspaceController(Controller):
                 joint_efforts(limbs, links, wrench),
                 ca.vec(central.rotation.T @ wrench.reshape((3, 2))),
             )
-            inputs, outputs = [q, v, t, shared], ca.densify(result)
+            read = {name: x.shape for name, x in system.parameters.items() if read_by(result, column(named[name]))}
+            inputs, outputs = [q, v, t, column([named[name] for name in read])], ca.densify(result)
             key = "workspace law", fingerprint(ca.Function("law", inputs, [outputs]))
             function = stored(key, lambda: ca.Function("law", inputs, [ca.cse(outputs)]))
         memory = {"force": np.zeros(3), "torque": np.zeros(3)}
-        super().__init__(_Law(function, feet), period=period, memory=memory, traced=True)
-        self.__dict__.update(_names=_names(system.model), _masses=_variable_masses(system.model))
+        super().__init__(_Law(function, feet, list(read)), period=period, memory=memory, traced=True)
+        self.__dict__.update(_names=_names(system.model), _read=read, _masses=_variable_masses(system.model))
 
     def _require_suited(self, model: Model) -> None:
-        if not model.mechanism or _names(model) != self._names:
+        if not model.mechanism or _names(model) != self._names or self._read.items() - model.parameters.items():
             raise ModelError(
                 "This WorkspaceController was made for a mechanism with other bodies, joints or parameters."
             )
@@ -108,12 +111,12 @@ def _variable_masses(model: Model) -> tuple[Any, ...] | None:
 
 def _names(model: Model) -> tuple[Any, ...]:
     """What the law's arrays are laid out by. Masses and lengths may differ, as they would on a real robot."""
-    return record_of(model).bodies, list(record_of(model).joints.items()), model.shared
+    return record_of(model).bodies, list(record_of(model).joints.items())
 
 
 class _Law:
-    def __init__(self, function: ca.Function, feet: Sequence[str]) -> None:
-        self._function, self._feet = function, feet
+    def __init__(self, function: ca.Function, feet: Sequence[str], parameters: Sequence[str]) -> None:
+        self._function, self._feet, self._parameters = function, feet, parameters
 
     def __call__(self, state: Any) -> Any:
         result = self._on_symbols(state) if isinstance(state.t, Symbol) else self._on_numbers(state)
@@ -122,13 +125,14 @@ class _Law:
 
     def _on_symbols(self, state: Any) -> Any:
         """A singular leg spoils the result, and the run then asks for the cause on numbers."""
-        result = self._function(*map(column, (state.q, state.v, state.t, list(state.parameters.values()))))
+        shared = [state.parameters[name] for name in self._parameters]
+        result = self._function(*map(column, (state.q, state.v, state.t, shared)))
         regular = ca.logic_all(result[: len(self._feet)] > _SINGULAR)
         result[-1] = ca.if_else(regular, result[-1], np.inf)
         return symbols(result, (-1,))
 
     def _on_numbers(self, state: Any) -> Array:
-        shared = np.concatenate([np.zeros(0), *(value.ravel() for value in state.parameters.values())])
+        shared = np.concatenate([np.zeros(0), *(state.parameters[name].ravel() for name in self._parameters)])
         result: Array = evaluate(self._function, state.q[None], state.v, np.array([state.t]), shared)[0]
         for foot, regular in zip(self._feet, result, strict=False):
             if not regular > _SINGULAR:

@@ -148,6 +148,24 @@ def test_it_refuses_parameters_that_give_other_masses(robot):
         problem.replace(parameters={"m": 2.0})
 
 
+def test_a_set_point_reads_parameters_by_their_names(robot):
+    bent = {"joint2": -0.4, "joint3": 0.8, "joint4": -0.4}
+
+    def with_parameters(**values):
+        return dm.Mechanism(robot.bodies, robot.joints, parameters=values)
+
+    def efforts(**values):
+        problem = with_parameters(**values).problem(t_end=0, joint_positions=bent, controller=controller)
+        return dm.integrate(problem, "joint-semi-implicit-euler", h=2e-3).control.efforts
+
+    controller = dm.WorkspaceController(
+        with_parameters(x=0.02, z=-0.1, unread=1.0), "link0", feet=["link6"], position=lambda t, x, z: [x, 0 * t, z]
+    )
+    assert np.array_equal(efforts(x=0.02, z=-0.1, unread=1.0), efforts(other=5.0, z=-0.1, x=0.02))
+    with pytest.raises(dm.ModelError, match="other bodies, joints or parameters"):
+        efforts(x=0.02, y=-0.1, unread=1.0)
+
+
 def test_a_straight_leg_is_named(robot):
     controller = dm.WorkspaceController(robot, "link0", feet=["link6"], position=[0, 0, -0.1])
     with pytest.raises(dm.ModelError, match="At t = 0, the leg to 'link6' is singular"):

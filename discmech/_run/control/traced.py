@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -30,7 +30,7 @@ _POWERS = (ca.OP_POW, ca.OP_CONSTPOW)
 #: Laws for other runs to use again. Their size is their number of operations.
 _recent: Recent[TracedLaw] = Recent(200_000)
 #: The package's own laws, which cannot change.
-_built_in: WeakKeyDictionary[Controller, dict[int, TracedLaw]] = WeakKeyDictionary()
+_built_in: WeakKeyDictionary[Controller, dict[Hashable, TracedLaw]] = WeakKeyDictionary()
 
 
 class TracedLaw:
@@ -71,8 +71,8 @@ def traced_law(controller: Controller, model: Model) -> TracedLaw:
     with locked():
         if not is_built_in(law.function):
             return _traced(law)
-        known = _built_in.setdefault(controller, {})
-        return known.get(law.size) or known.setdefault(law.size, _traced(law))
+        known, layout = _built_in.setdefault(controller, {}), (law.size, *model.parameters.items())
+        return known.get(layout) or known.setdefault(layout, _traced(law))
 
 
 def _traced(law: Law) -> TracedLaw:
