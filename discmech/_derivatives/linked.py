@@ -15,7 +15,7 @@ from .._compile.ir.failures import Failure
 from .._compile.ir.program import Program
 from .._compile.passes.differentiation.dataflow import NO_SLOTS
 from .._compile.passes.differentiation.linearisation import Linearisation
-from .._compile.passes.lanes import Lanes
+from .._compile.passes.lanes import Lanes, fits_stack
 from .._compile.passes.tuning import Debt, TieredExecutable, Tuning
 from .._model.model import Memo
 
@@ -83,14 +83,16 @@ class Linked:
         It is one until the work so far has cost about as much as compiling for lanes does.
         """
 
-        def estimate() -> tuple[Debt, Array]:
+        def estimate() -> tuple[Debt, Array] | None:
             programs = [self._program(k, kind) for k in range(len(counts))]
-            debt = Debt.of_compiling([programs, [x.replay for x in self.linearisation.programs]])
-            return debt, np.array([Tuning(x, simd=False).executed for x in programs], dtype=float)
+            needed = [programs, [x.replay for x in self.linearisation.programs]]
+            if not fits_stack(needed):
+                return None
+            return Debt.of_compiling(needed), np.array([Tuning(x, simd=False).executed for x in programs], dtype=float)
 
-        if lanes < 2:
+        if lanes < 2 or not (found := self._cache.memo(kind, estimate)):
             return 1
-        debt, work = self._cache.memo(kind, estimate)
+        debt, work = found
         return self._lanes.width if debt.pay(int(lanes * (counts @ work))) or self.eager else 1
 
     def executables(self, kinds: Sequence[str], counts: Sequence[Indices], width: int) -> list[Executable | None]:

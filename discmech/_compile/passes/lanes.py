@@ -18,17 +18,24 @@ from ..backend.emit import widest
 from ..backend.executable import Executable
 from ..ir.kernel import STORES, Code, Tape
 from ..ir.memory import Call, Memory, View
-from ..ir.program import Batch, Clear, Copy, If, Program, Stop, While, flat, instructions
+from ..ir.program import Batch, Clear, Copy, If, Program, Stop, While, flat, instructions, kernels_of
 from ..ir.routine import Routine
 from ..tracing.symbol import SX
 from .tuning import Tuning, as_batch
 
 #: A vector is slow to load if it straddles two cache lines of this many bytes.
 _LINE = 64
+#: The bytes of Python's stack on Windows, which has the smallest.
+_STACK = 2 * 10**6
 
 
 def suits_lanes(program: Program) -> bool:
     return not any(isinstance(instruction, Routine) for instruction in instructions(program))
+
+
+def fits_stack(program: Program) -> bool:
+    """Whether it does so in lanes. Unoptimised code may give each operation's result its own place there."""
+    return all(8 * widest() * kernel.size <= _STACK for kernel in kernels_of(instructions(program)))
 
 
 @lru_cache(maxsize=256)

@@ -16,7 +16,7 @@ from ..._compile.ir.failures import Failure
 from ..._compile.ir.memory import Call
 from ..._compile.ir.program import Batch, Clear, Copy, If, Program, Stop, While, flat
 from ..._compile.lock import compiling
-from ..._compile.passes.lanes import Lanes, suits_lanes
+from ..._compile.passes.lanes import Lanes, fits_stack, suits_lanes
 from ..._compile.passes.tuning import Debt, as_batch
 from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
@@ -109,7 +109,7 @@ class _Wide:
 
     def __init__(self, motion: Motion, step: Program) -> None:
         self._programs, self._cache = (step, motion.outputs.program), Memo()
-        self.possible = suits_lanes(self._programs)
+        self.possible = suits_lanes(self._programs) and fits_stack(self._programs)
         self.lanes, self.debt = Lanes(motion.scheme.memory), Debt.of_compiling(self._programs)
         self._executables: list[Executable] = []
 

@@ -49,6 +49,17 @@ def test_so_do_the_narrower_vectors_of_other_processors(width, monkeypatch, alon
     assert not alone
 
 
+def test_kernels_that_would_overflow_the_stack_stay_out_of_lanes(monkeypatch, alone):
+    monkeypatch.setattr(lanes, "_STACK", 100)
+    monkeypatch.setattr(lanes.Lanes, "executable", None)
+    system = dm.System(1, lambda q, v: v @ v / 2 + np.cos(q[0]))
+    problems = [dm.Problem(system, q0=[k], t_end=0.1) for k in range(4)]
+    check(problems, "verlet", h=0.05)
+    assert len(alone) == 4
+    flow = dm.flow(problems[0], "verlet", h=0.05)
+    assert np.array_equal(flow([[1, 0], [2, 0]])[1], flow([2, 0]))
+
+
 @pytest.mark.parametrize("method", ["del", "verlet", "energy-momentum"])
 def test_time_and_library_functions_reach_every_lane(method, alone):
     def lagrangian(q, v, t, drive):
