@@ -130,9 +130,8 @@ def require_whole_state(problem: Problem, user: str) -> None:
         )
     if not model_of(problem).mechanism:
         return
-    parts = parts_of(model_of(problem))
-    for name, k in parts.element_names.items():
-        if isinstance(contact := parts.elements[k], PointContact) and contact._coefficients["static_friction"]:
+    for name, contact in parts_of(model_of(problem)).elements_of(PointContact).items():
+        if contact._coefficients["static_friction"]:
             raise ModelError(
                 f"{user} cannot honour the friction of the contact {name!r}: where it sticks is no part of the state. "
                 "Use dm.forces.HertzContact, whose friction has no memory."

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ from .shapes import Shape
 from .stops import JointLimit
 from .topology import Topology
 
+T = TypeVar("T")
 _ROUNDING = 32 * EPSILON
 
 
@@ -173,7 +175,7 @@ class Parts:
     def rigid_limits(self) -> Array:
         """Each joint's lower and upper limit. One is infinite if there is none, or if a compliant stop stands there."""
         ends = np.array([(joint.limits or (-np.inf, np.inf))[:2] for joint in self.joints]).reshape(-1, 2)
-        for stop in (element for element in self.elements if isinstance(element, JointLimit)):
+        for stop in self.elements_of(JointLimit).values():
             k = self.joint_names[stop.joints[0]]
             ends[k] = np.where([end is None for end in stop._ends], [-np.inf, np.inf], ends[k])
         return ends
@@ -236,6 +238,10 @@ class Parts:
         names = list(self.element_names)
         for nonholonomic, uses in ((False, self.constraints), (True, self.velocity_constraints)):
             yield from (((names[use.number], nonholonomic), use) for use in uses)
+
+    def elements_of(self, kind: type[T]) -> dict[str, T]:
+        """The forces or constraints of that class, by name."""
+        return {name: x for name, x in zip(self.element_names, self.elements, strict=True) if isinstance(x, kind)}
 
     def joint_labels(self) -> list[str]:
         names = list(self.joint_names)

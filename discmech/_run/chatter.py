@@ -50,9 +50,7 @@ def _deceleration(system: BoundModel, store: Store, name: str, row: int, speed: 
 
 def chatter(system: BoundModel, store: Store, h: float) -> Iterator[str]:
     parts, found = parts_of(system.model), {}
-    for name, friction in zip(parts.element_names, parts.elements, strict=True):
-        if not isinstance(friction, JointFriction):
-            continue
+    for name, friction in parts.elements_of(JointFriction).items():
         joint = parts.joint_names[friction.joints[0]]
         for k in range(*parts.first_coordinate[joint : joint + 2]):
             x, v = (store["joints", quantity][:, k] for quantity in ("position", "velocity"))

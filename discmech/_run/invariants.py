@@ -92,7 +92,7 @@ def _lost_energy(problem: Problem, method: Method, h: float, store: Store) -> It
 def _gain_in_contact(problem: Problem, h: float, store: Store) -> Iterator[str]:
     """Hertz's spheres can only take energy, so it must stay below what the start and the other forces gave."""
     parts = parts_of(model_of(problem))
-    spheres = [name for name, k in parts.element_names.items() if isinstance(parts.elements[k], HertzContact)]
+    spheres = list(parts.elements_of(HertzContact))
     if not spheres:
         return
     energy, others = store["", "energy"], [name not in spheres for name in store.work]
@@ -110,7 +110,7 @@ def _gain_in_contact(problem: Problem, h: float, store: Store) -> Iterator[str]:
 def _gain_at_stops(problem: Problem, h: float, store: Store) -> Iterator[str]:
     """A stop that the step does not resolve throws its joint out with more energy than the whole motion had."""
     parts, energy = parts_of(model_of(problem)), store["", "energy"]
-    stops = [name for name, k in parts.element_names.items() if isinstance(parts.elements[k], JointLimit)]
+    stops = list(parts.elements_of(JointLimit))
     if not stops or len(energy) < _ROWS:
         return
     work = store["forces", "work"] if store.work else np.zeros((len(energy), 0))

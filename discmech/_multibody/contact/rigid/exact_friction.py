@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import casadi as ca
 
@@ -16,14 +15,8 @@ from ...parametrisations import QUATERNIONS
 from ...parts import Parts, parts_of
 
 
-def _frictions(parts: Parts) -> dict[str, Any]:
-    return {
-        name: x for name, x in zip(parts.element_names, parts.elements, strict=True) if isinstance(x, JointFriction)
-    }
-
-
 def _is_friction(term: TracedTerm, parts: Parts) -> bool:
-    return term.owners is not None and term.owners[0] in _frictions(parts)
+    return term.owners is not None and term.owners[0] in parts.elements_of(JointFriction)
 
 
 def _nothing(f: SX, q: SX, v: SX, t: SX) -> SX:
@@ -33,7 +26,7 @@ def _nothing(f: SX, q: SX, v: SX, t: SX) -> SX:
 def without_friction(model: Model) -> Model:
     """The model whose joint frictions apply no force. They stay among its terms, to be credited with their work."""
     parts = parts_of(model)
-    if not _frictions(parts):
+    if not parts.elements_of(JointFriction):
         return model
     return replace(model, forces=[x.derive(_nothing) if _is_friction(x, parts) else x for x in model.forces])
 
@@ -48,7 +41,7 @@ def friction_rows(model: Model) -> Iterator[tuple[TracedTerm, TracedTerm, Traced
     uses = {use.number: use for use in parts.forces}
     for force in (term for term in model.forces if _is_friction(term, parts)):
         assert force.owners is not None
-        bound = _frictions(parts)[force.owners[0]]._bound
+        bound = parts.elements_of(JointFriction)[force.owners[0]]._bound
         alike = [replace(uses[parts.element_names[name]], function=bound) for name in force.owners]
         [(velocities, _)] = grouped(parts, QUATERNIONS, parts.shared, alike, _velocities)
         [(efforts, _)] = grouped(parts, QUATERNIONS, parts.shared, alike)
