@@ -14,7 +14,7 @@ from .._compile.tracing.symbol import SX, symbols
 from .._compile.tracing.trace import capital, named_arguments, trace
 from .._errors import ModelError, unknown
 from .._methods.scheme import Scheme
-from .._model.terms import state_arguments
+from .._model.terms import named_symbols, state_arguments
 from .._problem.events import Event
 
 
@@ -27,10 +27,7 @@ def handling(event: Event, name: str, scheme: Scheme, z: View) -> Program:
     if model.hamiltonian and "p" not in arguments:
         raise ModelError(f"To be differentiated on a Hamiltonian system, {label} must take (q, p), not (q, v).")
     q, fibre, states = map(View.whole, (dynamics.q, dynamics.fibre, layout.z))
-    ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in model.parameters.values())]).tolist()
-    named = {"t": symbols(scheme.t.x, ())}
-    for (key, shape), first, end in zip(model.parameters.items(), ends, ends[1:], strict=False):
-        named[key] = symbols(layout.shared.x[first:end, :], shape)
+    named = {"t": symbols(scheme.t.x, ())} | named_symbols(layout.shared.x, model.parameters)
     places = model.auxiliary.places
     named |= {key: symbols(states.x[k.ravel().tolist(), :], k.shape) for key, k in places.items()}
     wanted = named_arguments(handler, label, arguments, named)

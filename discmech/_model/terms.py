@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
 
@@ -138,6 +139,12 @@ def parameter_symbols(values: Mapping[str, Array], leading: int = 0) -> tuple[SX
     columns = {name: ca.SX.sym(name, int(np.prod(shape))) for name, shape in shapes.items()}
     named = {name: symbols(column, shapes[name]) for name, column in columns.items()}
     return ca.vertcat(ca.SX(0, 1), *columns.values()), named
+
+
+def named_symbols(column: SX, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    """The arrays of those shapes that lie one after another at the start of a column."""
+    ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in shapes.values())]).tolist()
+    return {name: symbols(column[a:b, :], shapes[name]) for name, (a, b) in zip(shapes, pairwise(ends), strict=True)}
 
 
 def traced(

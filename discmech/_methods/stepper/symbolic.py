@@ -19,6 +19,7 @@ from ..._dynamics.equations import Dynamics
 from ..._dynamics.formulation import Hamiltonian, Shares, add_scalar, add_vector
 from ..._model.bound import BoundTerm
 from ..._model.model import jacobian, velocity
+from ..._model.terms import named_symbols
 from ..._solve.elements import Element, Unknowns
 from ..._solve.newton import Newton, squared_norms
 from .recording import Recording, shaped
@@ -33,9 +34,7 @@ class System:
         self._scheme, self._recording, self._reads = scheme, recording, 0
         model, numbers = scheme.layout.model, recording.schedule.read(scheme.layout.shared)
         self.dim = model.shape[0] if len(model.shape) == 1 else model.shape
-        ends = np.cumsum([math.prod(shape) for shape in model.parameters.values()]).tolist()
-        shares = zip(model.parameters.items(), [0, *ends], ends, strict=False)
-        self.parameters = MappingProxyType({name: symbols(numbers[a:b], shape) for (name, shape), a, b in shares})
+        self.parameters = MappingProxyType(named_symbols(numbers, model.parameters))
         #: The state that is in `dynamics`, and the program that last read it.
         self._loaded: tuple[object, object] = None, None
 
