@@ -94,7 +94,7 @@ def _taps_read(term: TracedTerm) -> Indices:
     return term.taps[:, read_by(term.function(*arguments), arguments[4][term.own.shape[1] :, :])]
 
 
-def lost_turns(uncounted: dict[str, Indices], changes: Array) -> list[str]:
+def uncounted_turns(uncounted: dict[str, Indices], changes: Array) -> list[str]:
     """The warnings for starts whose positions differ from the problem's by those rows."""
     return [
         f"The model reads the angle of joint {name!r}, which closes a loop, so the state does not count its turns. It "

@@ -14,7 +14,7 @@ from .._compile.ir.program import Clear, Copy, Program
 from .._compile.tracing.symbol import column, symbols
 from .._dynamics.bound_model import BoundModel
 from .._dynamics.formulation import Lagrangian, add_vector
-from .._methods.scheme import Scheme
+from .._methods.scheme import DISCRETE_STATES, Scheme
 from .._model.model import Model, TracedTerm, pull_back
 from .._multibody import rotations
 from .._multibody.joints import Distance
@@ -144,8 +144,8 @@ class MechanismCoordinates(Coordinates):
         self._closing = ClosingHinges(tree)
         super().__init__(scheme)
         self.projects = bool(self._unheld or self._particles.size)
-        registers = [scheme.layout.discrete_states, *filter(None, [scheme.carried.get("registers")])]
-        self.passive = np.concatenate([slots_of([x])[: tree.parts.first_discrete_state[-1]] for x in registers])
+        fields = [scheme.layout.discrete_states, *filter(None, [scheme.carried.get(DISCRETE_STATES)])]
+        self.passive = np.concatenate([slots_of([x])[: tree.parts.first_discrete_state[-1]] for x in fields])
         if (own := scheme.tree_state) and not self.projects:
             self.initialise = [Copy(own.x, self._recursions.x), Copy(own.u, self._recursions.u), own.initialise]
             positions, velocities = self._found.values()

@@ -30,7 +30,7 @@ from .._run.control.sample import Sample
 from .._run.driver import integrate
 from .._run.starting import begin
 from .._warnings import warn
-from .closing_hinges import lost_turns
+from .closing_hinges import uncounted_turns
 from .linked import Stopped
 from .masses import own_copy
 from .programs import STEP, FlowPrograms
@@ -124,7 +124,7 @@ class Engine:
             else:
                 self._warn(evaluation, said)
             doubts |= dict.fromkeys(self._doubts(evaluation) if differentiated else ())
-        for message in (*lost_turns(self.programs.uncounted, inputs[:, : len(self.x0)] - self.x0), *doubts):
+        for message in (*uncounted_turns(self.programs.uncounted, inputs[:, : len(self.x0)] - self.x0), *doubts):
             warn(message)
         return np.concatenate(outputs), results
 

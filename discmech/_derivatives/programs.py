@@ -13,7 +13,7 @@ from .._compile.ir.memory import View, slots_of
 from .._compile.ir.program import Copy, Program
 from .._compile.passes.differentiation.dataflow import NO_SLOTS, Dataflow, copy
 from .._compile.passes.differentiation.linearisation import Linearisation
-from .._methods.scheme import Scheme
+from .._methods.scheme import DISCRETE_STATES, Scheme
 from .._model.model import Model, TracedTerm
 from .._problem.events import Event
 from .coordinates import Coordinates, MechanismCoordinates
@@ -56,9 +56,9 @@ class FlowPrograms:
         self.first_effort, self.samples = coordinates.size + model.shared, bool(sample)
         self._efforts, control = NO_SLOTS, sample
         if held:
-            registers = scheme.carried["registers"].start + layout.model.readouts["control", "efforts"].ravel()
-            self._efforts = memory.field(len(registers)).slots.ravel()
-            control = copy(memory, registers, self._efforts)
+            slots = scheme.carried[DISCRETE_STATES].start + layout.model.readouts["control", "efforts"].ravel()
+            self._efforts = memory.field(len(slots)).slots.ravel()
+            control = copy(memory, slots, self._efforts)
         self.efforts = len(self._efforts)
 
         weigh = scheme.cache.memo(weighing, lambda: weighing(model, scheme))

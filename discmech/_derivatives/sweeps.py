@@ -21,7 +21,7 @@ from .linked import LaneStopped, Linked, Recorder, Segment, Sweeper
 _KEPT, _SEGMENT = 2**22, 2**17
 
 
-class Timetable(Protocol):
+class Turns(Protocol):
     """The turns of a run. `counts` says how many each program has, and `outputs` how many numbers they give."""
 
     counts: Indices
@@ -52,7 +52,7 @@ class Evaluation:
     may have the lanes, and if it is None nothing does.
     """
 
-    def __init__(self, linked: Linked, base: Array, timetable: Timetable, inputs: Array, width: int | None = 1) -> None:
+    def __init__(self, linked: Linked, base: Array, timetable: Turns, inputs: Array, width: int | None = 1) -> None:
         self._linked, self._base, self._timetable, self._given = linked, base, timetable, inputs
         self._width, self._free_lanes = width or 1, width == 1
         self._inputs = _packed(inputs, self._width)

@@ -26,6 +26,8 @@ from .roles import Restart, Role
 
 #: Takes the step of size h from time t, or raises `Failure`.
 PythonStep = Callable[[float, float], None]
+#: The name under which they are carried, and so saved.
+DISCRETE_STATES = "registers"
 
 
 class StepControl(NamedTuple):
@@ -116,7 +118,7 @@ class Scheme:
     def _carry_for_the_model(self) -> None:
         self.carry("redundant", self.dynamics.redundant, Role(restart=Restart.KEPT))
         if self.layout.model.discrete_states:
-            self.carry("registers", self.layout.discrete_states, Role(restart=Restart.DISCRETE_STATES))
+            self.carry(DISCRETE_STATES, self.layout.discrete_states, Role(restart=Restart.DISCRETE_STATES))
         for k, term in enumerate(self.layout.powers):
             work = self.carry(f"work_{k}", self.memory.field(len(term.on)), Role(restart=Restart.WORK))
             self.work[term] = self.reported_work[term] = work

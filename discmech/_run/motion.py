@@ -17,7 +17,7 @@ from .._compile.passes.lanes import suits_lanes
 from .._compile.passes.tuning import TieredExecutable
 from .._dynamics.bound_model import BoundModel
 from .._methods.roles import Restart
-from .._methods.scheme import Scheme
+from .._methods.scheme import DISCRETE_STATES, Scheme
 from .._problem.triggers import Moment
 from .._results.grid import Grid, Times, VariableGrid
 from .._results.records import Key
@@ -77,7 +77,7 @@ class Motion:
 
     def present(self) -> BoundModel:
         """The system with the discrete states as they are now, and the auxiliary states as last observed."""
-        discrete_states = self.carried.get("registers", self.system.discrete_states).copy()
+        discrete_states = self.carried.get(DISCRETE_STATES, self.system.discrete_states).copy()
         discrete_states[self.system.model.auxiliary.among_discrete_states] = self.scheme.layout.z.of(self.w)
         return self.system.with_discrete_states(discrete_states)
 

@@ -16,6 +16,7 @@ from .._compile.tracing.symbol import SX
 from .._dynamics.formulation import formulation_of
 from .._dynamics.state import State, fibre_rate
 from .._errors import ModelError, StepError
+from .._methods.scheme import DISCRETE_STATES
 from .._model.model import Derivation, TracedTerm, rate
 from .._problem.problem import Problem, initial_state, left_alone, model_of, started_at
 from .._problem.system import bound
@@ -43,7 +44,7 @@ def states_at(problem: Problem, h: float, times: Iterable[float]) -> Iterator[Pr
         except StepError:
             return
         fibre = run.p if model_of(problem).hamiltonian else run.v
-        discrete_states = run._checkpoint.carried.get("registers")
+        discrete_states = run._checkpoint.carried.get(DISCRETE_STATES)
         if discrete_states is not None:
             z = {name: values[-1] for name, values in run.auxiliary.items()}
             discrete_states = model_of(problem).auxiliary.with_values(discrete_states, z)

@@ -82,7 +82,9 @@ def load(kernels: Iterable[Code], width: int, *, unoptimised: bool) -> dict[str,
         return kernel.size <= _OPTIMISED_SIZE and not kernel.rare and not unoptimised
 
     with compiling():
-        wanted = {kernel.name: kernel for kernel in sorted(kernels, key=deserving)}  # a usual twin outranks a rare one
+        wanted = {
+            kernel.name: kernel for kernel in sorted(kernels, key=deserving)
+        }  # of two equal ones, the usual one wins
         found = {
             name: library
             for name, kernel in wanted.items()

@@ -222,7 +222,7 @@ class ImpulseScheme(TreeScheme):
                 power = (earlier - later) / h
             else:
                 power = self.bodies.at(term, ca.dot(term.value, term.v + after[term.on].x) / 2)
-            program += [assign(add={work: h * power}), damping.credit(term, work, joints.table)]
+            program += [assign(add={work: h * power}), damping.add_work(term, work, joints.table)]
         return program
 
     def _report(self, table: sweeps.Table, first: int, last: int, loads: View) -> Program:

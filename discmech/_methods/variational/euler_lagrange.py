@@ -292,7 +292,7 @@ class VariationalScheme(Implicit):
         for step in map(self.symbols, layout.lagrangian):
             shares = [step.h**n * y for n, y in zip(correction.powers, rule.gradients(step), strict=True)]
             self._add_to_further(step, [-share for share in shares])
-            guess += assign(add={sums[step.term.on]: ca.vertcat(*(share.reshape((size, -1)) for share in shares))})
+            guess += assign(add={sums[step.term.on]: layout.join(shares)})
         z = sums.x * ca.repmat(self.metric.inverse.x, self.further_vectors, 1)
         return [guess, assign({self.unknowns.columns(self.stages * size, sums.width): z})]
 

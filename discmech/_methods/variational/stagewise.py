@@ -109,7 +109,7 @@ class Stagewise:
         )
         self._intermediates = [replicas.field(layout.model.blocks, layout.model.size) for _ in range(10)]
         # The position and the velocity at the point, the positions at the two nodes, and Σ Hₖₗ uₗ / h.
-        self._q, self._v, self._start, self._end, self._kick = self._intermediates[:5]
+        self._q, self._v, self._start, self._end, self._dv = self._intermediates[:5]
         # h w (∂L/∂q + F) and h w ∂L/∂v at the point, the share of constant masses in Dₖ, the constraints' impulse
         # Gₖᵀλₖ, and p₀ + Dₖ - Gₖᵀλₖ.
         self._force, self._momentum, self._inertial, self._reaction, self._balance = self._intermediates[5:]
@@ -162,7 +162,7 @@ class Stagewise:
         if not _has_constant_mass(L, dv):
             return self._add_load(L, dq, dv)
         # Where ∂L/∂v = M v, the sum over the points can be taken once and for all.
-        self._add_term(L, {self._inertial: L.at(dv, L.q, self._kick[L.on].x, L.t)})
+        self._add_term(L, {self._inertial: L.at(dv, L.q, self._dv[L.on].x, L.t)})
         each = np.eye(self._replicas.count)
         self._add_load(L, dq, ca.SX(*dv.shape), also=[(each[:, :, None] * each[0], mass)])
 
@@ -216,7 +216,7 @@ class Stagewise:
             self._v: self._combination(self._B[:, 1:], u) * self._rate,
             self._start: q0 + self._combination(np.eye(self._replicas.count, k=-1), u),
             self._end: q0 + u.x,
-            self._kick: self._combination(self._H[:-1], u) * self._rate,
+            self._dv: self._combination(self._H[:-1], u) * self._rate,
         }
         read = {field.start: np.zeros(u.width, dtype=bool) for field in values}
         for symbol in elements(free_symbols(ca.vertcat(*map(ca.vec, readers)))):

@@ -15,7 +15,7 @@ from ..._compile.tracing.graph import is_finite
 from ..._warnings import listed
 from .loops import Loops
 from .rows import Bodies
-from .slipping import slipping
+from .slipping import watch_slip
 
 #: The error that counts as drift: in radians, or as a share of the mechanism's size.
 _DRIFTED = 1e-2
@@ -37,7 +37,7 @@ class Drift:
         self._errors = [memory.field(len(term.on)) for term in self._terms]
         present, peaks = memory.field(), memory.field(1, 3)
         on_velocities = [term for term in loops.rows.terms if term.nonholonomic]
-        self.measure: list[Program] = [Clear(present), slipping(bodies, on_velocities, h, _DRIFTED, _ADVICE)]
+        self.measure: list[Program] = [Clear(present), watch_slip(bodies, on_velocities, h, _DRIFTED, _ADVICE)]
         for term, peak in zip(self._terms, self._errors, strict=True):
             reach = ca.repmat(ca.vertcat(size, size, size, ca.DM.ones(4) / 2), term.on.shape[1])
             slopes = ca.sqrt(ca.jacobian(term.value, term.q) ** 2 @ reach**2)

@@ -15,7 +15,7 @@ from ..._warnings import listed
 from .rows import Bodies
 
 
-def slipping(bodies: Bodies, terms: Sequence[BoundTerm], h: View, share: float, advice: str) -> Program:
+def watch_slip(bodies: Bodies, terms: Sequence[BoundTerm], h: View, share: float, advice: str) -> Program:
     """Execute it once a step, with the bodies located. A row may slide by that share of the way that its bodies go.
 
     The way counts as at least a radian of turn, or a radius of gyration, so that jitter at rest is no slip.

@@ -12,7 +12,7 @@ from ..._compile.ir.memory import slots_of
 from ..._compile.ir.program import Program
 from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
-from ..._methods.scheme import Scheme
+from ..._methods.scheme import DISCRETE_STATES, Scheme
 from ..._problem.control import Controller
 from .sample import Law
 
@@ -36,7 +36,7 @@ class Sensors:
         self._observe = scheme.observe
         self._joints: dict[str, list[Program]] = {"position": [], "velocity": []}
         efforts, memory = (
-            scheme.carried["registers"].start + model.readouts["control", name].ravel()
+            scheme.carried[DISCRETE_STATES].start + model.readouts["control", name].ravel()
             for name in ("efforts", "memory")
         )
         slots = [slots_of([scheme.t, dynamics.q, dynamics.v, *[dynamics.fibre] * model.hamiltonian])]

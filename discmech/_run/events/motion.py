@@ -27,12 +27,12 @@ from .guards import Detector, detector
 from .log import Log
 
 
-def _sampled_step(sampler: CompiledSampler, scheme: Scheme, watching: Detector | None) -> SampledStep:
+def _sampled_step(sampler: CompiledSampler, scheme: Scheme, detecting: Detector | None) -> SampledStep:
     changed = [*scheme.carried.values(), scheme.iterations, *scheme.native.layout.monitored]
-    changed += [field for pair in watching.memories for field in pair] if watching else []
+    changed += [field for pair in detecting.memories for field in pair] if detecting else []
     return scheme.cache.memo(
-        (sampler.programs, watching, len(changed)),
-        lambda: SampledStep(sampler.programs, watching.program if watching else scheme.step, changed),
+        (sampler.programs, detecting, len(changed)),
+        lambda: SampledStep(sampler.programs, detecting.program if detecting else scheme.step, changed),
     )
 
 

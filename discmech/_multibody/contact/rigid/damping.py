@@ -98,7 +98,7 @@ class Damping:
                 program += assign(values)
         return program
 
-    def credit(self, term: BoundTerm, work: View, table: Table) -> Program:
+    def add_work(self, term: BoundTerm, work: View, table: Table) -> Program:
         """Once the links have their new velocities, add the work of the term's implicit part."""
         if term not in self._factors:
             return []
@@ -118,7 +118,7 @@ class Damping:
         ]
 
     def watch(self, table: Table, spurious: View) -> Program:
-        """After `credit`: take from `spurious` the work that explicit gyroscopic forces do, and check the soft rows."""
+        """After `add_work`: take from `spurious` the work of explicit gyroscopic forces, and check the soft rows."""
         r, layout, h = self._bodies.recursions, self._bodies.layout, self._h.x
         assert layout.model.weights
         program, shortfalls = [], []

@@ -24,7 +24,7 @@ def _nothing(f: SX, q: SX, v: SX, t: SX) -> SX:
 
 
 def without_friction(model: Model) -> Model:
-    """The model whose joint frictions apply no force. They stay among its terms, to be credited with their work."""
+    """The model whose joint frictions apply no force. They stay among its terms, so that their work is reported."""
     parts = parts_of(model)
     if not parts.elements_of(JointFriction):
         return model

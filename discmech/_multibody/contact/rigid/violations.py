@@ -17,7 +17,7 @@ from ...._model.bound import BoundTerm
 from ...._warnings import listed
 from ...joints import Prismatic
 from ...jointspace.rows import Bodies
-from ...jointspace.slipping import slipping
+from ...jointspace.slipping import watch_slip
 from ...parts import Parts
 from .detection import COUNT, FIRST, GAP, SECOND, Detection, thinner
 from .grid import SWING, TRAVEL
@@ -103,7 +103,7 @@ def joint_violations(bodies: Bodies, rows: JointRows, h: View) -> Program:
         return f"The sweeps did not hold {names}. {MORE_SWEEPS}, and check that no constraint drives it further."
 
     monitors |= {"open joints": opened, "start beyond limits": outside, "limits not held": passed}
-    slips = slipping(bodies, [term for term in rows.held if term.nonholonomic], h, _OPEN, f"{MORE_SWEEPS}.")
+    slips = watch_slip(bodies, [term for term in rows.held if term.nonholonomic], h, _OPEN, f"{MORE_SWEEPS}.")
     return [*(peak.program for peak in (*gaps, *limits)), slips]
 
 
