@@ -262,9 +262,10 @@ class Motion:
     def retreat(self) -> None:
         """Undo the last step, by executing the steps before it again."""
         if self._earlier and self._earlier.k < self.k:
-            last = self.k - 1
+            last, iterations = self.k - 1, self.w[self.scheme.iterations.start]
             self.restore(self._earlier)
             self._march(last, None, Rows(self._table[:0]))
+            self.w[self.scheme.iterations.start] = iterations  # those steps have been counted
 
     def _tick(self) -> None:
         """Count a whole step that was taken from Python."""

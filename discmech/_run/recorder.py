@@ -98,6 +98,7 @@ class Recorder:
         )
         while motion.k < span.last:
             earlier, filled, started = motion.snapshot(), store.filled, time.perf_counter()
+            iterations = motion.w[motion.scheme.iterations.start]
             try:
                 last = min(span.last, motion.k + chunk) if until is None else motion.k + chunk
                 times, table, failure = motion.advance(last, self._every, until, self._pending())
@@ -107,7 +108,7 @@ class Recorder:
                 store.append(times, table)
             except BaseException as error:
                 motion.restore(earlier)
-                store.filled = filled
+                store.filled, motion.w[motion.scheme.iterations.start] = filled, iterations
                 if isinstance(error, ModelError) and chunk > 1:
                     # An observer failed somewhere in the chunk. Shorter chunks close in on the place.
                     chunk = longest = chunk // 2

@@ -1,10 +1,13 @@
 """A failure names its own cause, and error control misses nothing that the output resolves."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
 import discmech as dm
+from discmech._run import recorder
 
 from support.examples import assert_close
 
@@ -104,3 +107,17 @@ def test_a_name_does_not_change_the_advice():
 
     assert message("not finite rod") == message("rod").replace("'rod'", "'not finite rod'")
     assert "constraints can be met" in message("rod")
+
+
+@pytest.mark.parametrize("observe", [{}, {"gap": lambda q, v: math.sqrt(0.5 - q[0])}], ids=["outputs", "observer"])
+def test_the_iterations_of_a_failed_run_do_not_depend_on_the_speed_of_the_machine(observe, monkeypatch):
+    problem = dm.Problem(dm.System(1, lambda q, v: v @ v / 2 + np.sqrt(1 - q[0])), q0=[0], v0=[3], t_end=1)
+
+    def stats(seconds):
+        monkeypatch.setattr(recorder, "_CHUNK_SECONDS", seconds)
+        with pytest.raises(dm.ModelError if observe else dm.StepError) as caught:
+            dm.integrate(problem, h=0.01, observe=observe)
+        return caught.value.trajectory.stats
+
+    slow, fast = stats(0), stats(100)
+    assert (slow.steps, slow.newton_iterations) == (fast.steps, fast.newton_iterations)
