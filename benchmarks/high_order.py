@@ -104,7 +104,9 @@ def compile_seconds(method):
     return float(subprocess.run([sys.executable, "-c", COMPILE, method], check=True, capture_output=True).stdout)
 
 
-def main():
+def times_to_accuracy():
+    if np.finfo(np.longdouble).eps == np.finfo(float).eps:
+        return print("No times to an accuracy: the reference needs a long double, and here that is a plain double.")
     exact = heyoka_runner(np.finfo(np.longdouble).eps, np.longdouble)().astype(float)
     methods = [*map(Galerkin, (3, 4, 5, 6, 8)), Composition("rattle", order=8), Composition("rattle", order=10)]
     for method in methods:
@@ -112,6 +114,9 @@ def main():
     for target in (1e-8, 1e-11):
         time_to(target, exact, methods)
 
+
+def main():
+    times_to_accuracy()
     print("Compiling for a hinged chain of 10 links, in a fresh process with no cache")
     low, high = np.min([[compile_seconds(method) for method in ("del", "galerkin8")] for _ in range(3)], axis=0)
     print(f"  del: {low:.2f} s\n  galerkin8: {high:.2f} s")
