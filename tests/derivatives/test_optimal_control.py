@@ -342,6 +342,28 @@ def test_the_plot_has_the_efforts_that_are_used():
     assert np.array_equal(line.get_xydata()[:-1], np.column_stack([swing_up().t[:-1], swing_up().efforts[:, 0]]))
 
 
+@pytest.mark.parametrize("method", ["del", "galerkin4"])
+def test_a_velocity_keeps_its_limit_at_every_saved_time(method):
+    """The mean rate alone may keep it while the velocity swings about it."""
+    best = dm.optimal_control(particle(), method, h=0.2, target=[1], limits={"velocities": 1.27})
+    assert np.allclose(best.run.v[:, 0], [0, 1.23, 1.27, 1.27, 1.23, 0], rtol=0, atol=1e-8)
+
+
+def test_a_geared_slider_keeps_its_own_limit_and_is_plotted_with_its_unit():
+    import matplotlib.pyplot as plt
+
+    bodies = [dm.Body("wheel", 1, [0.1] * 3, [0.3, 0, 0]), dm.Body("rack", 2, [0.1] * 3)]
+    joints = [
+        dm.joints.Revolute("ground", "wheel", at=[0, 0, 0], axis=[0, 1, 0], name="axle"),
+        dm.joints.Prismatic("ground", "rack", at=[0, 0, 0], axis=[1, 0, 0], limits=(-1, 1, 99, 0.6), name="rail"),
+    ]
+    drive = dm.Mechanism(bodies, joints, constraints=[dm.constraints.Gear("axle", "rail", ratio=0.5)])
+    best = dm.optimal_control(drive.problem(t_end=1), "joint-del", h=0.1, target={"axle": 1})
+    assert best.run.joint("rail").velocity.max() == pytest.approx(0.6, abs=1e-8)
+    assert [line.get_label() for line in best.plot().lines] == ["axle (N m)", "rail (N)"]
+    plt.close("all")
+
+
 def test_events_that_only_watch_are_in_the_replay():
     problem = particle().replace(events=[dm.Event(lambda q, v: q[0] - 0.5, name="half")])
     assert dm.optimal_control(problem, h=1 / 11, target=[1]).run.events["half"].t == pytest.approx([0.5])

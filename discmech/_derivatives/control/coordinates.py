@@ -26,6 +26,7 @@ from ..._results.trajectory import Trajectory
 
 #: By a user's name for some coordinates or efforts, their numbers.
 Names = Mapping[str | int, Indices]
+_EFFORT_UNITS = {"rad": " (N m)", "m": " (N)"}
 
 
 class Point(NamedTuple):
@@ -59,6 +60,8 @@ class Coordinates:
         for name, (k, *others) in zip(model.names, blocks, strict=False):
             self.labels[k] = self.labels[k] if others else repr(name)
         self.effort_labels = self.labels
+        #: What a plot's legend calls each effort.
+        self.legend = [x.strip("'") if x[0] == "'" else x for x in self.labels]
 
         masses = np.zeros(self.size)
         q, v = (x.reshape(model.blocks, -1) for x in (self.origin, self.velocity))
@@ -196,6 +199,11 @@ class JointCoordinates(Coordinates):
             [f"joint {name!r}" + f"[{k}]" * (len(x) > 1) for name, x in names.items() for k in range(len(x))]
             for names in (self.names, self.effort_names)
         )
+        self.legend = [
+            name + f"[{k}]" * (joint._size > 1) + (_EFFORT_UNITS[joint._units[k]] if joint._units else "")
+            for name, joint in zip(parts.joint_names, parts.joints, strict=True)
+            for k in range(joint._size)
+        ]
 
         assert self.model.weights
         scales = self.model.memo(scales_of, lambda: scales_of(tree, self.model))

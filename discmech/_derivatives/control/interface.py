@@ -178,7 +178,7 @@ def _result(transcription: Transcription, solution: Solution) -> OptimalControl:
         solution.iterations,
         _controller(steps, efforts),
         None,
-        {k: c.effort_labels[k] for k in transcription.task.actuated.tolist()},
+        {k: c.legend[k] for k in transcription.task.actuated.tolist()},
     )
 
 

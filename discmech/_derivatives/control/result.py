@@ -67,10 +67,7 @@ class OptimalControl:
         ax = ax or new_axes()[0]
         edges = np.append(self.t[0] + self.controller.period * np.arange(len(self.efforts)), self.t[-1])
         for k, name in self._actuated.items():
-            own: dict[str, Any] = {
-                "drawstyle": "steps-post",
-                "label": plain(name.strip("'") if name[0] == "'" else name),
-            }
+            own: dict[str, Any] = {"drawstyle": "steps-post", "label": plain(name)}
             ax.plot(edges, np.append(self.efforts[:, k], self.efforts[-1, k]), **own | line_style(style))
         ax.set(xlabel="t", ylabel="effort")
         legend_above(ax)

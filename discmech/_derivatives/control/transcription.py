@@ -62,6 +62,9 @@ class Transcription:
 
     The constraints are the balance and the model's constraints at each node, those on the final velocity, and bounds
     on the change of θ from node to node.
+
+    Those bounds hold only a mean rate, about which an optimiser would let the velocity swing from step to step. So if
+    any velocity is limited, the velocities between steps are unknowns too. Like the last, each has its step's momentum.
     """
 
     def __init__(self, equations: Equations, task: Task, steps: Steps, guess: Guess | None) -> None:
@@ -70,14 +73,20 @@ class Transcription:
         self._stages, n, m = len(equations.rule.nodes) - 1, c.size, equations.size
         self._times = np.append(np.add.outer(steps.times[:-1], steps.h * equations.rule.nodes[:-1]), steps.times[-1])
         nodes = len(self._times)
-        size, (self._changes, self._multipliers, self._efforts, self._velocity) = _numbered(
-            (nodes, n), (nodes, m), (steps.periods, len(task.actuated)), (n,)
+        lower, upper = task.limits["velocities"]
+        # Equal limits fix the mean rate, which leaves the velocity no freedom.
+        self._limited = (np.isfinite(lower) | np.isfinite(upper)) & (lower < upper)
+        #: The nodes between steps that have a velocity.
+        self._inner = self._stages * np.arange(1, steps.total if self._limited.any() else 1)
+        inner = len(self._inner)
+        size, (self._changes, self._multipliers, self._efforts, self._velocity, self._velocities, self._impulses) = (
+            _numbered((nodes, n), (nodes, m), (steps.periods, len(task.actuated)), (n,), (inner, n), (inner, m))
         )
-        count, (self._balances, self._closures, self._slips, self._increments) = _numbered(
-            (nodes, n), (nodes, m), (m,), (nodes - 1, n)
+        count, (self._balances, self._closures, self._slips, self._increments, self._momenta, self._inner_slips) = (
+            _numbered((nodes, n), (nodes, m), (m,), (nodes - 1, n), (steps.total, n if inner else 0), (inner, m))
         )
         self._unknowns, self._constraints = _blank(size, -np.inf, np.inf), _blank(count, -np.inf, np.inf)
-        self.elements = [self._step(), self._end()]
+        self.elements = [self._step(), self._end(), *([self._between()] if inner else [])]
         self._manifold = Manifold(equations, self._times)
         self._manifold.require_inertia()
 
@@ -106,7 +115,9 @@ class Transcription:
         used, t = ca.SX.sym("efforts", len(task.actuated)), ca.SX.sym("t")
         efforts = placed(used, task.actuated, len(self.coordinates.effort_labels))
         increments = (b - a for a, b in pairwise(changes))
-        values = ca.vertcat(*equations.step(changes, multipliers, efforts, t, steps.h), *increments)
+        balances, closures = equations.step(changes, multipliers, efforts, t, steps.h)
+        momentum = [balances[-self.coordinates.size :]] if self._momenta.size else []
+        values = ca.vertcat(balances, closures, *increments, *momentum)
         cost = sum(w * self._cost(task.cost, *at, efforts) for w, *at in equations.path(changes, t, steps.h))
 
         own = s * np.arange(steps.total)[:, None] + np.arange(s + 1)
@@ -115,7 +126,7 @@ class Transcription:
             np.hstack([x.reshape(steps.total, -1) for x in parts])
             for parts in (
                 (self._changes[own], self._multipliers[own[:, :-1]], held),
-                (self._balances[own], self._closures[own[:, 1:]], self._increments[own[:, :-1]]),
+                (self._balances[own], self._closures[own[:, 1:]], self._increments[own[:, :-1]], self._momenta),
             )
         )
         z = ca.vertcat(*changes, *multipliers, used)
@@ -130,6 +141,14 @@ class Transcription:
         rows, z = np.append(self._balances[-1], self._slips), ca.vertcat(change, u, multipliers)
         return Element(z, t, cost, ca.cse(values), columns[None], rows[None], self._times[-1:])
 
+    def _between(self) -> Element:
+        n, t = self.coordinates.size, ca.SX.sym("t")
+        z = [ca.SX.sym("z", size) for size in (n, n, self._equations.size)]
+        values = ca.cse(ca.vertcat(*self._equations.end(z[0], z[1], z[2], t)))
+        columns = np.hstack([self._changes[self._inner], self._velocities, self._impulses])
+        rows = np.hstack([self._momenta[:-1], self._inner_slips])
+        return Element(ca.vertcat(*z), t, ca.SX(0), values, columns, rows, self._times[self._inner])
+
     # The first iterate.
 
     def _guess(self, guess: Guess | None) -> tuple[Mask, Mask]:
@@ -142,6 +161,7 @@ class Transcription:
             path = manifold.follow(path, np.arange(c.size) < c.shown)
         path, fixed = manifold.reach(path, self.task.target)
         self.start[self._changes] = path
+        self.start[self._velocities] = np.gradient(path, self._times, axis=0)[self._inner]
         self.start[self._velocity], fixed_velocity = manifold.final_velocity(path[-1], self.task.target_velocity)
         if guess and guess.efforts is not None:
             nearest = (np.arange(self.steps.periods) + 0.5) / self.steps.periods * len(guess.efforts)
@@ -177,6 +197,7 @@ class Transcription:
         _bound(unknowns, self._changes, *limits["positions"] - c.origin)
         _bound(unknowns, self._efforts, *limits["efforts"][:, self.task.actuated])
         _bound(unknowns, self._velocity, *limits["velocities"])
+        _bound(unknowns, self._velocities[:, self._limited], *limits["velocities"][:, self._limited])
         _bound(unknowns, self._changes[0], 0, 0)
         # An equation that holds a coordinate on its bound, as in a closed gripper, would leave IPOPT no interior.
         _bound(unknowns, self._changes[-1, determined], -np.inf, np.inf)
@@ -191,6 +212,9 @@ class Transcription:
 
         imposed = self._manifold.imposed(self._rows)
         _bound(self._unknowns, self._multipliers[~imposed], 0, 0)
+        _bound(self._unknowns, self._impulses[~imposed[self._inner]], 0, 0)
+        _bound(constraints, self._inner_slips[imposed[self._inner]], 0, 0)
+        _bound(constraints, self._momenta[:-1], 0, 0)
         # The start keeps the constraints already, and the target keeps those that it leaves no freedom for.
         imposed[0], imposed[-1, : equations.holonomic] = False, False
         imposed[-1, independent(last.dg[:, ~fixed])] = True
@@ -232,6 +256,12 @@ class Transcription:
         unknowns[self._multipliers] = speed / lengths / self.steps.total
         constraints[self._balances], constraints[self._increments] = momenta, units / self.steps.total
         constraints[self._closures], constraints[self._slips] = lengths * length, lengths[-1] * length / span
+        if self._inner.size:
+            unknowns[self._velocities], unknowns[self._impulses] = (
+                units / span,
+                unknowns[self._multipliers[self._inner]],
+            )
+            constraints[self._momenta], constraints[self._inner_slips] = momenta, lengths[self._inner] * length / span
 
         # An effort's scale is the one that gives a typical momentum in the whole span.
         step = self.elements[0]
@@ -289,7 +319,7 @@ class Transcription:
         for kind, noun, labels, values in (
             ("efforts", "effort", c.effort_labels, self.efforts(unknowns)),
             ("positions", "position", c.labels, c.origin + unknowns[self._changes[1:-1]]),
-            ("velocities", "velocity", c.labels, rates),
+            ("velocities", "velocity", c.labels, np.vstack([rates, unknowns[self._velocities]])),
         ):
             lower, upper = self.task.limits[kind]
             room = np.minimum(values - lower, upper - values).min(axis=0, initial=np.inf)
@@ -303,11 +333,14 @@ class Transcription:
         values = constraint_values(self.elements, unknowns, len(scale))
         shares = np.nan_to_num(np.maximum(lower - values, values - upper) / scale, nan=np.inf, neginf=0)
         worst = shares.argmax()
-        for rows, names in (
-            (self._balances, [f"the equation of motion of {label}" for label in c.labels]),
-            (self._closures, self._equations.names),
-            (self._increments, [f"the bound on the velocity of {label}" for label in c.labels]),
+        velocities = [f"the bound on the velocity of {label}" for label in c.labels]
+        for rows, names, times in (
+            (self._balances, [f"the equation of motion of {label}" for label in c.labels], self._times),
+            (self._closures, self._equations.names, self._times),
+            (self._increments, velocities, self._times),
+            (self._momenta, velocities, self._times[self._inner]),
+            (self._inner_slips, self._equations.names, self._times[self._inner]),
         ):
             for node, k in np.argwhere(rows == worst):
-                return f"{names[k]} at t = {self._times[node]:.6g}", shares[worst]
+                return f"{names[k]} at t = {times[node]:.6g}", shares[worst]
         return f"{self._equations.names[worst - self._slips[0]]} at the end", shares[worst]
