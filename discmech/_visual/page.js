@@ -9,6 +9,7 @@ function element(parent, tag, properties, style = "") {
   return made;
 }
 
+document.getElementById("notice").remove();
 document.title = "discmech";
 document.body.style.font = "14px sans-serif";
 const panel = "position: fixed; z-index: 20000000; padding: 8px; background: #ffffffdd; color: #333;";

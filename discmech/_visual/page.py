@@ -20,6 +20,11 @@ TRIANGLES = 500_000
 LARGEST = 50 * 10**6
 _FIELD_OF_VIEW = 30.0
 _MOST_NAMED = 200
+#: It is all that shows until `page.js` runs, which it never does without WebGL.
+_NOTICE = (
+    '<p id="notice" style="position: fixed; margin: 2em; font: 14px sans-serif">'
+    "Loading. This page needs a browser with JavaScript and WebGL.</p>"
+)
 
 
 def check(frames: int, numbers: int) -> None:
@@ -119,6 +124,7 @@ def html(scene: Scene, seconds: float) -> str:
         # Jupyter's widgets are kept until they are closed.
         for widget in (*plot.objects, plot):
             widget.close()
+    page = page.replace("<body>", f"<body>\n{_NOTICE}", 1)
     _check_size(len(page), len(scene.captions))
     return page
 
