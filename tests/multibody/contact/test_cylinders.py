@@ -142,3 +142,21 @@ def test_a_compliant_contact_takes_boxes_first_and_cylinders_only_on_planes():
     assert run.contact("floor").gap.shape == (2, 8)
     with pytest.raises(dm.ModelError, match="a cylinder can touch only planes, and 'ground' has a Box"):
         dm.Mechanism([drum(0)], forces=[contact], ground=[Plane(), Box([1, 1, 1])])
+
+
+@pytest.mark.parametrize(
+    ("shapes", "ground", "points"),
+    [
+        ([Box([0.1] * 3), Cylinder(0.1, 0.3)], [Plane()], None),
+        ([Box([0.1] * 3), Cylinder(0.3, 0.02, position=[0, 0, -0.14])], [Box([1, 1, 1], position=[0, 0, -0.5])], None),
+        ([], [Plane(position=[0, 0, -9]), Cylinder(1, 0.2, position=[0.5, 0, -0.1])], [0, 0, 0.05]),
+    ],
+)
+def test_a_cylinder_that_takes_no_part_is_named_once_it_sinks_in(shapes, ground, points):
+    """The body falls 5 cm to touch, which takes 0.101 s."""
+    contact = dm.forces.PointContact("drum", stiffness=1e4, points=points, name="floor")
+    body = drum(0, height=0.05).replace(shapes=shapes)
+    problem = dm.Mechanism([body], forces=[contact], ground=ground).problem(t_end=0.11)
+    assert not dm.integrate(problem, "rk4", h=0.01, t_end=0.1).warnings
+    with pytest.warns(dm.ModelWarning, match="'floor', a shape that takes no part overlapped"):
+        dm.integrate(problem, "rk4", h=0.01)

@@ -28,6 +28,11 @@ _CORNERS = np.array([[x, y, z] for z in (-1, 1) for x, y in ((1, -1), (1, 1), (-
 _RULES = {"classical": 1.0, "simbody": 2 / 3}
 
 
+def corners(box: Shape) -> Array:
+    """In its body's axes."""
+    return np.asarray((_CORNERS * box.size) @ rotations.matrix(box.quaternion).T + box.position)
+
+
 @dataclass(frozen=True)
 class Solid:
     """A body's shapes, and its pose as assembled."""
@@ -143,7 +148,7 @@ class PointContact(Contact):
             shapes = self._shapes(0, first, ["box", "cylinder"], ", or else `points`")
             if not (boxes := [shape for shape in shapes if shape.kind == "box"]):
                 return self._of_cylinders(shapes, self._shapes(1, second, list(NEAREST)))
-            points = np.vstack([(_CORNERS * x.size) @ rotations.matrix(x.quaternion).T + x.position for x in boxes])
+            points = np.vstack([corners(box) for box in boxes])
         else:
             points = (self._points - first.centre) @ first.rotation
         surfaces = self._shapes(1, second, list(NEAREST))

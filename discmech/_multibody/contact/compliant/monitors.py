@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,13 @@ import numpy as np
 from ...._checks import Array, Indices
 from ...._model.model import Monitor, TracedTerm
 from ...._warnings import listed
-from ...parts import Parts, Use
-from ..rigid.geometry import BOX
-from ..rigid.solids import OVERLAPS, form_of, row_of
 from .contacts import Contact, PointContact
+from .overlaps import Overlap
 from .touch import WATCHED, Touch
 
 #: A touch is too short for the step if it is first noticed at this share of its greatest depth, and rebounds this
 #: many times as fast as it came.
 _LATE, _FASTER = 0.5, 1.05
-#: Shapes have crossed if they overlap by this share of the thinner one's half-width, beyond twice any point's depth.
-_CROSSED = 0.5
 Groups = Sequence[tuple[TracedTerm, Indices]]
 
 
@@ -33,33 +28,12 @@ def out_of_range(touch: Touch) -> Any:
     return np.max(np.stack(below))
 
 
-def crossings(parts: Parts, contacts: Mapping[str, Contact]) -> Iterator[tuple[Use, str, float]]:
-    """The overlap of each box with each surface that its corners alone cannot keep it from.
-
-    With it come the contact's name and the thinner shape's half-width.
-    """
-    seen, count = set(), 0
-    for name, contact in contacts.items():
-        bodies = parts.numbers(contact.bodies, (), name)[0]
-        if not isinstance(contact, PointContact) or contact._points is not None:
-            continue
-        for box, other in product(*(parts.shapes[k] for k in bodies)):
-            kinds = form_of(other)[0], BOX
-            key = frozenset([(bodies[0], box), (bodies[1], other)])
-            if box.kind == "box" and other.kind not in ("cylinder", "plane") and key not in seen:
-                seen.add(key)
-                rows = np.array([row_of(other), row_of(box)])
-                use = Use(OVERLAPS[kinds], bodies[::-1], (), {"_shapes": rows}, f"the contact {name!r}", count)
-                yield use, name, float((rows[:, 12:15].min(axis=1) + rows[:, 15]).min())
-                count += 1
-
-
 def contact_monitor(
     contacts: Mapping[str, Contact],
     owners: Sequence[str],
     points: Groups,
     shapes: Groups,
-    crossed: Sequence[tuple[Use, str, float]],
+    crossed: Sequence[Overlap],
 ) -> Monitor:
     """`points` are the terms that watch the pairs with those `owners`, and `shapes` those of `crossed`."""
     damped = {name for name, x in contacts.items() if isinstance(x, PointContact) and x._coefficients["damping"]}
@@ -88,9 +62,9 @@ def contact_monitor(
                     faults[fault][repr(name)] = None
         for (_, numbers), rows in zip(shapes, peaks[len(points) :], strict=True):
             for k, (overlap,) in zip(numbers.tolist(), rows, strict=True):
-                _, name, width = crossed[k]
-                if overlap - 2 * deepest[frozenset(contacts[name].bodies)] > _CROSSED * width:
-                    faults[_EDGES][repr(name)] = None
+                _, name, allowed, ignored = crossed[k]
+                if overlap - 2 * deepest[frozenset(contacts[name].bodies)] > allowed:
+                    faults[_IGNORED if ignored else _EDGES][repr(name)] = None
         return " ".join(fault.format(listed(list(names))) for fault, names in faults.items()) or None
 
     return Monitor([term for term, _ in (*points, *shapes)], describe, landings)
@@ -109,6 +83,11 @@ _LANDED = (
     "A point landed in the contact {}, whose damping makes the force jump. The derivatives leave out that it may land "
     "sooner or later, so at any h they may be far off, even in sign. Use dm.forces.HertzContact, whose force starts "
     "from zero."
+)
+_IGNORED = (
+    "In the contact {}, a shape that takes no part overlapped another. Of the first body only the boxes touch, or else "
+    "only the cylinders, and the second body's cylinders never do. Give each kind of shape a welded body and a contact "
+    "of its own, or use solid shapes."
 )
 _EDGES = (
     "In the contact {}, shapes overlapped where no corner touched, as when two edges cross. Give a contact each way "

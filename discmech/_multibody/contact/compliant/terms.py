@@ -27,7 +27,8 @@ from ...parametrisations import DIRECTORS, Parametrisation
 from ...parts import Parts, Use
 from ...roles import as_force, as_potential
 from .contacts import Contact, Solid
-from .monitors import contact_monitor, crossings, out_of_range
+from .monitors import contact_monitor, out_of_range
+from .overlaps import overlaps
 from .touch import REPORTED, Touch
 
 
@@ -111,8 +112,8 @@ def with_contacts(model: Model, parts: Parts, parametrisation: Parametrisation, 
 
     model = model.with_forces([(term, [owners[k] for k in pairs]) for term, pairs in terms("force", as_force)])
     potentials = [replace(term, owners=np.array(owners)[pairs]) for term, pairs in terms("potential", as_potential)]
-    crossed = list(crossings(parts, contacts))
-    shapes = list(grouped(parts, parametrisation, shared, [use for use, _, _ in crossed]))
+    crossed = overlaps(parts, contacts)
+    shapes = list(grouped(parts, parametrisation, shared, [x.use for x in crossed]))
     model = replace(
         model,
         monitors={**model.monitors, "contacts": contact_monitor(contacts, owners, [*terms("watch")], shapes, crossed)},
