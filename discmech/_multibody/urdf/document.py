@@ -79,7 +79,7 @@ def read(path: Path) -> Tag:
     if len(data) > SIZE_LIMIT:
         raise ModelError(f"the file is larger than {SIZE_LIMIT // 2**20} MiB, which is the limit.")
     if not data:
-        raise ModelError("the file is empty.")
+        raise ModelError("this is not XML: the file is empty.")
     parser, open_tags = expat.ParserCreate(), [Tag("", {}, 0)]
 
     def start(name: str, attributes: dict[str, str]) -> None:
