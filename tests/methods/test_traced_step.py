@@ -311,3 +311,35 @@ def test_a_system_past_a_limit_is_refused_quickly(n, step, message):
     with pytest.raises(dm.ModelError, match=message):
         dm.integrate(problem, traced(step), h=0.1)
     assert time.process_time() - started < 3
+
+
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_step_may_return_the_array_that_fixed_point_gives(is_traced):
+    def implicit_euler(system, t, q, p, h):
+        def update(x):
+            state = system.at(x[0], p=x[1])
+            return q + h * state.v, p + h * state.dL_dq
+
+        return fixed_point(update, [q, p])
+
+    run = dm.integrate(quartic(), Stepper(implicit_euler, traced=is_traced), h=0.1)
+    assert_close(run.q, dm.integrate(quartic(), "implicit-euler", h=0.1).q, 1e-14)
+
+
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_correction_that_stalls_in_noise_gets_advice_and_a_slow_iteration_does_not(is_traced):
+    for update, stalls in (
+        (lambda x: 1e-9 + 1e-16 * np.sign(1e-9 - x + 1e-20), True),
+        (lambda x: 0.999 * x + 1, False),
+    ):
+        with pytest.raises(dm.StepError, match="did not converge") as caught:
+            dm.integrate(quartic(), Stepper(iterating(update, 0.0), traced=is_traced), h=0.1)
+        assert ("iterate on the corrected numbers" in str(caught.value)) == stalls
+
+
+def test_a_run_is_not_resumed_by_another_step_of_the_same_name():
+    half = dm.integrate(quartic(), traced(euler), h=0.1, t_end=0.5)
+    rest = dm.integrate(quartic(), traced(euler), h=0.1, resume=half)
+    assert (rest.q[-1] == dm.integrate(quartic(), traced(euler), h=0.1).q[-1]).all()
+    with pytest.raises(dm.ModelError, match="another method with the name 'stepper'"):
+        dm.integrate(quartic(), traced(midpoint), h=0.1, resume=half)

@@ -8,21 +8,20 @@ from functools import partial
 
 import numpy as np
 
-from ..._checks import EPSILON, Array
+from ..._checks import Array
 from ..._compile.backend.executable import Executable
 from ..._compile.ir.failures import Failure
 from ..._compile.lock import compiling
 from ..._compile.tracing.agreement import Cause, Disagreement
+from ..._compile.tracing.symbol import Untraceable
 from ..._compile.tracing.trace import capital, refusal
 from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
 from ..._warnings import warn
-from .scheme import Step, StepperScheme, call_plainly
+from .scheme import CLOSE, NUDGE, Step, StepperScheme, call_plainly
 
 #: Only so many starts are compared.
 _STARTS = 8
-#: The share of a step that counts as no difference, and the nudge whose effect counts as rounding.
-_CLOSE, _NUDGE = 1e-8, 1000 * EPSILON
 
 
 class Agreement:
@@ -37,7 +36,7 @@ class Agreement:
             return
         start, random = np.array([scheme.q.of(w), scheme.p.of(w)]), np.random.default_rng(0)
         # A start may hide a term, as one at rest hides damping.
-        size = np.nan_to_num(np.abs([start, _compiled(scheme, w, start)])).max(axis=(0, 2))[:, None]
+        size = np.nan_to_num(np.abs([start, compiled_step(scheme, w, start)])).max(axis=(0, 2))[:, None]
         beside = start + 0.01 * size * random.normal(size=start.shape)
         for where, state in (("At the initial data", start), ("At a trial point", beside)):
             if found := self._compare(scheme, w, system, state):
@@ -54,13 +53,13 @@ class Agreement:
     @np.errstate(all="ignore")
     def _compare(self, scheme: StepperScheme, w: Array, system: BoundModel, state: Array) -> Disagreement | None:
         """What rounding or a switch may explain is no disagreement, and nor is a step that fails."""
-        compiled, plainly = partial(_compiled, scheme, w), partial(self._plain, scheme, w, system)
+        compiled, plainly = partial(compiled_step, scheme, w), partial(self._plain, scheme, w, system)
         traced, plain = compiled(state), plainly(state)
-        slack = _CLOSE * np.abs(traced - state) + _NUDGE * np.abs(traced)
+        slack = CLOSE * np.abs(traced - state) + NUDGE * np.abs(traced)
         if not (np.abs(traced - plain) > slack).any():
             return None
         size = np.abs([state, traced]).max(axis=(0, 2))[:, None]
-        nudges = _NUDGE * size * np.random.default_rng(0).normal(size=(4, *state.shape))
+        nudges = NUDGE * size * np.random.default_rng(0).normal(size=(4, *state.shape))
         slack += 4 * np.abs([compiled(state + nudge) - traced for nudge in (*nudges, *-nudges)]).max(axis=0)
         if not (apart := np.abs(traced - plain) > slack).any():
             return None
@@ -76,7 +75,7 @@ class Agreement:
                 for name, field in again.carried.items():
                     field.of(fresh)[:] = scheme.carried[name].of(w)
                 Executable(again.prepare, unoptimised=True)(fresh)
-                if (np.abs(_compiled(again, fresh, state) - plain) <= slack).all():
+                if (np.abs(compiled_step(again, fresh, state) - plain) <= slack).all():
                     cause = Cause.CHANGED
         k = int(apart.argmax())
         return Disagreement(cause, k, float(traced.flat[k]), float(plain.flat[k]))
@@ -85,8 +84,14 @@ class Agreement:
         w = _placed(scheme, w, state)
         scheme.cache.memo((Agreement, "update"), lambda: Executable(scheme.update, unoptimised=True))(w)
         present = system.with_discrete_states(scheme.layout.discrete_states.of(w))
-        with suppress(Failure):
+        try:
             return np.array(call_plainly(self._step, present, scheme.t.of(w)[0], state[0], state[1], scheme.h.of(w)[0]))
+        except Failure as failure:
+            if isinstance(failure.__cause__, Untraceable):  # it has met the symbols of its tracing
+                raise ModelError(
+                    f"{capital(self._name)} remembers an earlier call, and a traced step cannot. Leave out "
+                    "traced=True, or make what it remembers further coordinates of the system."
+                ) from None
         return np.full_like(state, np.nan)
 
 
@@ -96,7 +101,7 @@ def _placed(scheme: StepperScheme, w: Array, state: Array) -> Array:
     return w
 
 
-def _compiled(scheme: StepperScheme, w: Array, state: Array) -> Array:
+def compiled_step(scheme: StepperScheme, w: Array, state: Array) -> Array:
     w = _placed(scheme, w, state)
     with suppress(Failure):
         scheme.cache.memo(Agreement, lambda: Executable(scheme.step, unoptimised=True))(w)

@@ -17,6 +17,8 @@ from ..._errors import ModelError
 from .recording import Recording, current, shaped
 
 _ITERATIONS = 200
+#: The most noise that is allowed in x, in roundings.
+_NOISIEST = 1e6
 
 
 def fixed_point(update: Callable[[Any], Any], guess: Any) -> Any:
@@ -24,6 +26,8 @@ def fixed_point(update: Callable[[Any], Any], guess: Any) -> Any:
 
     It is for the function of a `Stepper`, traced or not, and `update` may read `system.at`. If 200 iterations do not
     converge, the step fails. For Newton's method on f(x) = 0, let `update` return x - f(x)/f'(x).
+
+    Round-off is judged by the size of x. So iterate on a state, and not on a small correction to one.
     """
     if not callable(update):
         raise ModelError(f"fixed_point takes a function and then a guess, but its first argument is {update!r:.60}.")
@@ -46,16 +50,22 @@ def _judge_entry(x: Any, new: Any, guess: Any, size: Any, least: Any, most: Any)
 
 def _judge_all(change: Any, unsettled: Any, record: Any, size: Any, quiet: Any) -> tuple[Any, Any]:
     """Whether to accept, and the new `quiet`: the noise allowed, in roundings, which grows while no record is set."""
-    quiet = np.where(record, 1.0, np.minimum(4 * quiet, 1e6))
+    quiet = np.where(record, 1.0, np.minimum(4 * quiet, _NOISIEST))
     return (change < np.inf) & ((unsettled == 0) | ((quiet > 4) & (change <= EPSILON * quiet * size))), quiet
 
 
-def _failure(change: float) -> Failure:
+def _failure(change: float, quiet: float) -> Failure:
     if not np.isfinite(change):
         return NotFinite("an iterate of fixed_point", advice="Reduce h, or give the iteration a better guess.")
+    advice = "Reduce h, or iterate by Newton's method."
+    if quiet >= _NOISIEST:
+        advice += (
+            " But if x is a small correction to larger numbers, their rounding errors keep it from settling, so "
+            "iterate on the corrected numbers instead."
+        )
     return NotConverged(
         f"fixed_point did not converge in {_ITERATIONS} iterations, the last of which moved it by {change:.2g}",
-        advice="Reduce h, or iterate by Newton's method.",
+        advice=advice,
     )
 
 
@@ -72,7 +82,7 @@ def _iterated(update: Callable[[Any], Any], given: Any) -> Array:
             return np.array(x)[()]
         if not np.isfinite(change).all():
             break
-    raise _failure(change.max())
+    raise _failure(change.max(), quiet)
 
 
 def _recorded(recording: Recording, update: Callable[[Any], Any], given: Any) -> Any:
@@ -107,7 +117,7 @@ def _recorded(recording: Recording, update: Callable[[Any], Any], given: Any) ->
         assign({x: guess.x, least: np.inf, most: 0}),
         assign({going: 1, quiet: 1} | dict.fromkeys([size, count, *totals], 0)),
     ]
-    check = Stop(failed, lambda w: _failure(last.of(w)[0]))
+    check = Stop(failed, lambda w: _failure(last.of(w)[0], quiet.of(w)[0]))
     miss = memory.like(x)
     root = Root([begin, While(going, [body, advance])], [x], [miss], [body, assign({miss: x.x - new.x})], (), ())
     recording.program.append([root, check])

@@ -6,8 +6,10 @@ import math
 from typing import Any
 
 import casadi as ca
+import numpy as np
 
 from ..._checks import Array
+from ..._compile.backend.executable import Executable
 from ..._compile.ir.program import Copy
 from ..._compile.tracing.symbol import SX, Branch, symbols
 from ..._compile.tracing.trace import call, capital
@@ -15,7 +17,7 @@ from ..._dynamics.bound_model import BoundModel
 from ..._errors import ModelError
 from ..._model.model import Model
 from . import symbolic
-from .agreement import Agreement
+from .agreement import Agreement, compiled_step
 from .recording import Recording, shaped
 from .scheme import Step, StepperScheme, pair
 
@@ -66,6 +68,21 @@ class Traced(StepperScheme):
         self.step.append(assign({self.guess: (q1.x - q.x) / h, q: q1.x, p: p1.x}))
         self.after_step = lambda term, f: term.at(f, q[term.on].x, self.guess[term.on].x, self.t.x)
         self._agreement = Agreement(step, name, lambda: Traced(model, step, name))
+        self.settings = self._samples()
+
+    def _samples(self) -> list[float]:
+        """What a few trial steps give, by which a resumed run knows its method. One that fails gives NaN."""
+        model, random = self.layout.model, np.random.default_rng(0)
+        w = self.layout.workspace(np.full(model.shared + model.discrete_states, 0.7))
+        Executable(self.prepare, unoptimised=True)(w)
+        self.t.of(w)[:], self._regular.of(w)[:] = 0.37, 1
+        samples = []
+        for size, h in ((1, 0.1), (-1, 1e-3), (30, 0.01)):
+            self.h.of(w)[:] = h
+            state, weights = random.uniform(0.1, 1, (2, 2, self.q.of(w).size))
+            with np.errstate(all="ignore"):
+                samples += (weights * compiled_step(self, w, size * state)).mean(axis=1).tolist()
+        return samples
 
     def start(self, w: Array, system: BoundModel, q: Array, v: Array) -> None:
         super().start(w, system, q, v)

@@ -67,8 +67,23 @@ class Probe:
         with suppress(Failure):
             self.rows(h)
             rows = self.rows(h, h)[:2]
-            return self.gap(rows, self.rows(h)[1], self.problem.t0 + h, h) < 1e-12
+            if not self.gap(rows, self.rows(h)[1], self.problem.t0 + h, h) < 1e-12:
+                return False
+            return self._motion.compiled or self._repeats_second_step(h)
         return True
+
+    def _repeats_second_step(self, h: float) -> bool:
+        """A memory may serve only a call that begins where the last one ended."""
+        motion = self._begin(self.problem, h)
+        rows = [motion.row()]
+        motion.take(h)
+        rows.append(motion.row())
+        between = motion.w.copy()
+        for _ in range(2):
+            motion.w[:] = between
+            motion.take(h)
+            rows.append(motion.row())
+        return self.gap(np.vstack(rows), rows[2][0], self.problem.t0 + 2 * h, h) < 1e-12
 
     def _phase(self, row: Array, t: float, h: float) -> Array:
         """The state as one vector of weighted lengths, without the slip across the constraints."""
