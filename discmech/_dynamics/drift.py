@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
+
 import casadi as ca
 import numpy as np
 
@@ -23,11 +26,11 @@ _ROUNDINGS = 1e7
 class DriftMonitor:
     """Follows the range of each coordinate, and judges the last point of `dynamics` by the widest."""
 
-    def __init__(self, dynamics: Dynamics, order: int) -> None:
+    def __init__(self, dynamics: Dynamics, order: int, h: View) -> None:
         layout, self._dynamics, self._order = dynamics.layout, dynamics, order
         self._low, self._high = (layout.coordinates() for _ in range(2))
-        self._started = layout.memory.field()
-        self.fields = [self._low, self._high, self._started]
+        self._h, self._steps = h, layout.memory.field()
+        self.fields = [self._low, self._high, self._steps]
         #: The largest speed of each coordinate, by which a slip is judged.
         self._speed = layout.coordinates() if layout.velocity_constraints else None
         self.fields += [self._speed] if self._speed else []
@@ -40,15 +43,29 @@ class DriftMonitor:
 
     def follow(self, q: View) -> Program:
         assign, ends = self._dynamics.memory.assign, ((self._low, ca.fmin), (self._high, ca.fmax))
-        widen = assign({end: ca.if_else(self._started.x, outer(end.x, q.x), q.x) for end, outer in ends})
+        widen = assign({end: ca.if_else(self._steps.x, outer(end.x, q.x), q.x) for end, outer in ends})
         faster = assign({self._speed: ca.fmax(self._speed.x, ca.fabs(self._dynamics.v.x))}) if self._speed else []
-        return [widen, faster, assign({self._started: 1})]
+        return [widen, faster, assign({self._steps: self._steps.x + 1})]
+
+    @cached_property
+    def _falls(self) -> list[Callable[[Array], Array]]:
+        """The accelerations that each term's force would give alone."""
+        dynamics = self._dynamics
+        forces = dynamics.formulation.force() | {F: dynamics.at(F, F.value) for F in dynamics.layout.forces}
+        return [dynamics.memory.evaluator(f * dynamics.metric.inverse[term.on].x) for term, f in forces.items()]
+
+    def _noise(self, w: Array, *, slip: bool) -> float:
+        """What the steps may gather by rounding the forces. A system that the constraints hold at rest moves less."""
+        fall, h = max((np.abs(fall(w)).max() for fall in self._falls), default=0.0), abs(self._h.of(w)[0])
+        return float(EPSILON * fall * self._steps.of(w)[0] * (h if slip else h * h))
 
     def __call__(self, w: Array) -> str | None:
         span = (self._high.of(w) - self._low.of(w)).max()
         for term, (distance, driven) in self._distances.items():
             extent = self._speed.of(w).max() if self._speed and term.nonholonomic else span
             found = np.nan_to_num(distance(w)[:, 0], posinf=0.0)
+            if found.max() > _FAR_IN_A_LOOP * extent and found.max() <= self._noise(w, slip=term.nonholonomic):
+                continue
             if found.max() > (_FAR_IF_DRIVEN if driven else _FAR) * extent:
                 kink = " It reads only accelerations, so it also misses any jump or kink in time." * driven
                 return (

@@ -281,3 +281,13 @@ def test_an_ensemble_warns_once_and_each_member_as_it_would_alone(count):
     with warnings.catch_warnings(action="ignore"):
         alone = [dm.integrate(problem, "verlet", h=0.01, save_every=5000).warnings for problem in problems[:2]]
     assert [run.warnings for run in runs] == alone * (count // 2)
+
+
+@pytest.mark.parametrize("given", ["lagrangian", "hamiltonian"])
+def test_a_system_that_rests_on_its_constraint_has_not_drifted(given):
+    functions = {"lagrangian": lambda q, v: 0.65 * v @ v - 9.81 * q[1], "hamiltonian": lambda q, p: p @ p + 9.81 * q[1]}
+    bowl = dm.System(2, constraints=lambda q: [0.7 * q[1] - q[0] ** 2], **{given: functions[given]})
+    for method in ("euler", "rk4", "dop853"):
+        run = dm.integrate(dm.Problem(bowl, q0=[0, 0], t_end=1), method, h=0.01)
+        assert np.abs(run.q).max() < 1e-25
+        assert not run.warnings

@@ -17,6 +17,7 @@ from ..._dynamics.drift import DriftMonitor
 from ..._dynamics.formulation import add_scalar, add_vector
 from ..._model.model import Model
 from ..auxiliary import carried_by
+from ..degenerate.two_form import TwoFormMonitor
 from ..method import Method
 from ..roles import EVEN, ODD, Role
 from ..scheme import Scheme
@@ -71,7 +72,7 @@ class VelocityScheme(Scheme):
         #: Puts the acceleration at the point of `dynamics` into its x.
         self.accelerate: Program = [dynamics.update, dynamics.on_constraints(dynamics.accelerate().checked)]
         if model.all_constraints and drift_order:
-            self.layout.attach("drift", DriftMonitor(dynamics, drift_order))
+            self.layout.attach("drift", DriftMonitor(dynamics, drift_order, self.h))
 
     def vector_field(self, accelerate: Program) -> VectorField:
         """(q, v)' = (v, a) at the point of `dynamics`, given the program that puts a into its x."""
@@ -101,15 +102,17 @@ class ExplicitOnAccelerations(VelocityScheme):
         super().__init__(model, drift_order=tableau.order)
         self.settings = tableau.coefficients
         q, v, h = self.q, self.v, self.h.x
-        f = self.vector_field(self.accelerate)
+        two_form = TwoFormMonitor(self.dynamics, self.t)
+        f = self.vector_field([self.accelerate, two_form.compare])
         stages = Stages(tableau, f, self.t.x, (q, v), h, self.work, states=carried_by(self))
         dq, dv = stages.increment(tableau.b, tableau.b_p)
         if new_velocity:
             dq = h * (v.x + dv)
         self.step = [
-            self.layout.update(q),
+            [self.layout.update(q), two_form.begin(q.x)],
             stages.program,
             [self.require_defined(ca.sum1(q.x + dq + v.x + dv)), stages.advance_z()],
+            two_form.end(q.x + dq, self.t.x + h),
             self.memory.assign(self.accumulate(q, dq) | self.accumulate(v, dv)),
             stages.add_work(self.work),
         ]
