@@ -110,6 +110,11 @@ class Reference:
         scales = {name: float(np.abs(x).max(initial=0)) for name, x in values.items()}
         start = first_state(problem)
         scales["energy"] += abs(np.vdot(start.p, problem.v0)) + np.abs(start.dL_dq * problem.q0).sum()
+        # All of that vanishes for a start at rest on the potential's zero level, so the motion itself has a say.
+        moves = np.diff(values["q"], axis=0, prepend=problem.q0.reshape(1, -1))
+        spans = np.abs(np.diff(self.sampling.times, prepend=problem.t0))
+        kinetic = np.abs(values["p"] * moves).sum(axis=1)[spans > 0] / spans[spans > 0]
+        scales["energy"] = float(kinetic.max(initial=scales["energy"]))
         return scales
 
     def _of_run(self, run: Trajectory) -> Samples:

@@ -254,3 +254,16 @@ def test_energy_at_round_off_decides_nothing_for_an_error_controlled_method():
     finding = examine(problem, "dop853", 0.01, None, ["energy_bounded"])["energy_bounded"]
     assert finding.holds is None
     assert "round-off" in finding.note
+
+
+def test_an_energy_of_zero_has_an_order():
+    level = dm.Problem(dm.System(1, lambda q, v: 0.65 * v @ v + 9.81 * np.sin(q[0])), q0=[0], t_end=1)
+    study = dm.convergence(level, "del", h=[0.04, 0.02, 0.01])
+    assert study.orders["del"]["energy"] == pytest.approx(2, abs=0.01)
+    assert not study.notes["del"]["energy"]
+
+
+def test_the_audit_tells_whether_the_method_or_the_motion_is_not_reversible():
+    for problem, excused in ((dm.models.charge_in_magnetic_field(), True), (kepler(), False)):
+        found = examine(problem.replace(t_end=1), "rk4", 0.01, None, ["reversible"])["reversible"]
+        assert (found.holds, "nor is the true motion" in found.note) == (False, excused)

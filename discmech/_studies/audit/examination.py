@@ -259,7 +259,13 @@ class Examination:
             return Finding(None, note="its forces read auxiliary states, whose reversal is not known")
         if self._conservation.driven:
             return Finding(None, note="a velocity constraint drives the system, so its motion is not reversible")
-        return self._exact(gap, 1e-11, retraces=True)
+        finding = self._exact(gap, 1e-11, retraces=True)
+        if finding.holds is False:
+            with suppress(Failure, ModelError):
+                # `del` is reversible wherever the true motion is.
+                if any(gap(Probe(x, registry.get("del")), self._resolving_step(x)) > 1e-8 for x in self._states[:3]):
+                    return replace(finding, note=f"{finding.note}; nor is the true motion")
+        return finding
 
     def momentum(self) -> Finding:
         def change(probe: Probe, h: float) -> float:
