@@ -75,17 +75,26 @@ def _distinct(colour: str, taken: Iterable[Any]) -> str:
     return offered[int(np.minimum(distances, _ALIKE).argmax())]
 
 
-def method_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """The colours and markers of methods in one plot. Our colours never change, and all else gives way if alike."""
-    styles: dict[str, dict[str, Any]] = {}
-    for name in sorted(names, key=lambda name: name not in _STYLES):
+def method_styles(names: Iterable[str], ax: Axes | None = None) -> dict[str, dict[str, Any]]:
+    """The colours and markers of methods in one plot. Our colours never change, and all else gives way if alike.
+
+    A method keeps those that it has in another plot on the figure of `ax`.
+    """
+    names = sorted(names, key=lambda name: name not in _STYLES)
+    styles: dict[str, dict[str, Any]] = vars(ax.figure.figure).setdefault("_method_styles", {}) if ax else {}
+    for name in names:
+        # One of ours may be new to the figure, and look like a colour that was free before.
+        ours = [_STYLES[other][0] for other in names if other in _STYLES and name not in _STYLES]
+        if name in styles and _distinct(styles[name]["color"], ours) == styles[name]["color"]:
+            continue
+        styles.pop(name, None)
         style = _style(name)
         if name not in _STYLES:
             style["color"] = _distinct(style["color"], [other["color"] for other in styles.values()])
         taken = [other["marker"] for other in styles.values()]
         style["marker"] = next((x for x in [style["marker"], *_SPARE_MARKERS] if x not in taken), style["marker"])
         styles[name] = style
-    return styles
+    return {name: dict(styles[name]) for name in names}
 
 
 def _style(name: str) -> dict[str, Any]:

@@ -112,8 +112,9 @@ def _points(q: Array, positions: Callable[[Array], ArrayLike] | None) -> tuple[A
         points, names = q.reshape(len(q), -1, size), [f"q[{k}:{k + size}]" for k in range(0, q.shape[1], size)]
     else:
         raise ModelError(
-            f"A q of shape {q.shape[1:]} does not say where the particles are. "
-            "Pass positions=, a function of q that returns a row of 2 or 3 numbers for each."
+            f"A q of shape {q.shape[1:]} does not say where the particles are. In Python, give the run's animate the "
+            "argument positions=, a function of q that returns a row of 2 or 3 numbers for each. From the command "
+            "line, write a plot of q as .png, or the run as .npz for dm.load."
         )
     return np.pad(points, [(0, 0), (0, 0), (0, 3 - points.shape[2])]), names
 

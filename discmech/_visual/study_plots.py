@@ -32,9 +32,9 @@ def panels(
     return dict(zip(shown, axes, strict=True)), single
 
 
-def _styles(names: Iterable[str], style: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _styles(ax: Axes, names: Iterable[str], style: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Each method's own, and then the caller's, in which a value may be a dict by method's name."""
-    styles = method_styles(names)
+    styles = method_styles(names, ax)
     for name, own in styles.items():
         own |= {"label": plain(name), "linewidth": 1.3, "markersize": 6, "fillstyle": "none"}
     for key, value in line_style(style).items():
@@ -69,7 +69,7 @@ def _coincide(x: Array, y: Array, other_x: Array, other_y: Array) -> bool:
 
 def draw_curves(ax: Axes, curves: Mapping[str, tuple[Array, Array]], style: Mapping[str, Any]) -> None:
     """One line for each method, with a few markers, which take turns along the lines."""
-    styles = _styles(curves, style)
+    styles = _styles(ax, curves, style)
     for k, (name, (x, y)) in enumerate(curves.items()):
         marked = (np.arange(_MARKERS) + (k + 0.5) / len(curves)) / _MARKERS * len(x)
         _draw(ax, x, y, {"markevery": np.unique(marked.astype(int))[: len(x)].tolist()} | styles[name])
@@ -80,8 +80,8 @@ def error_curves(
     ax: Axes | None, curves: Mapping[str, tuple[Array, Array]], x_label: str, y_label: str, style: Mapping[str, Any]
 ) -> Axes:
     """One curve of errors for each method. Errors of zero and failed runs leave gaps."""
-    own, styles = ax is None, _styles(curves, style)
-    ax = ax or new_axes()[0]
+    own, ax = ax is None, ax or new_axes()[0]
+    styles = _styles(ax, curves, style)
     for name, (x, errors) in curves.items():
         _draw(ax, x, np.where(errors > 0, errors, np.nan), styles[name])
     if any((errors > 0).any() for _, errors in curves.values()):

@@ -186,3 +186,9 @@ def test_a_urdf_is_a_model(command, tmp_path):
     status, _, text = command("run arm.URDF --method joint-rk4 --h 0.01 -o run.npz")
     assert status == 0 and "triangle inequality: 'arm'" in text and "UserWarning" not in text
     assert dm.load(tmp_path / "run.npz").joint("arm").position.max() > 1
+
+
+def test_a_film_without_particles_is_refused_with_advice_for_the_command_line(command):
+    status, _, error = command("run rigid-body --h 0.01 --t-end 0.1 -o body.html")
+    assert status == 1
+    assert "From the command line, write a plot of q as .png" in error

@@ -151,3 +151,12 @@ def test_a_phase_portrait_and_single_entries():
 def test_a_wrong_entry(message, quantity, x):
     with pytest.raises(dm.ModelError, match=message):
         dm.integrate(kepler(), h=0.1, t_end=0.2).plot(quantity, x=x)
+
+
+def test_a_method_looks_the_same_in_every_plot_of_a_figure():
+    left, right = plt.subplots(1, 2)[1]
+    first = method_styles(["tao", "avf", "del", "energy-momentum", "rk4"], left)
+    second = method_styles(["tao", "avf", "del"], right)
+    assert second == {name: first[name] for name in second} != method_styles(second)
+    third = method_styles(["tao", "avf", "rattle", "euler"], right)
+    assert least_difference(style["color"] for style in third.values()) > 0.3
