@@ -40,6 +40,9 @@ class Checkpoint:
     def is_by(self, carried: Mapping[str, Array], settings: Sequence[float]) -> bool:
         shapes = {name: values.shape for name, values in carried.items()}
         same = shapes == {name: values.shape for name, values in self.carried.items()}
+        # Only a `Stepper` carries that field. An untraced one has no samples of its step, and nor has an older file.
+        if same and "singular" in carried and not (len(settings) and len(self.settings)):
+            return True
         if not same or len(settings) != len(self.settings):
             return False
         # In the joints' frames, the first release kept rounding errors that are now cleared.
