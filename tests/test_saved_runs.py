@@ -271,6 +271,13 @@ def test_a_saved_run_resumes(name):
         np.testing.assert_allclose(found[key], values, atol=1e-10 * np.abs(values).max(initial=1), rtol=0, err_msg=key)
 
 
+def test_a_scene_that_differs_by_another_processors_rounding_resumes():
+    _, method, h, _, end = CASES["impulses"]
+    saved, problem = dm.load(path_of("impulses")), crate(friction=np.nextafter(0.5, 1), restitution=0.2)
+    rest = dm.integrate(problem, method, h=h, t_end=end, resume=saved)
+    assert rest.q[-1] == pytest.approx(expected("impulses", "resumed")["q"][-1], abs=1e-10)
+
+
 def test_a_saved_run_keeps_the_text_of_its_warning():
     (message,) = dm.load(path_of("warned")).warnings
     assert "jump" in message

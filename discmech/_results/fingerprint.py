@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,17 @@ from . import expressions
 
 def agree(a: Array, b: Array) -> bool:
     return a.shape == b.shape and np.allclose(a, b, rtol=1e-11, atol=0, equal_nan=True)
+
+
+def alike(a: Any, b: Any) -> bool:
+    """Whether two notes differ by no more than another processor's rounding, which may also leave a trace of a zero."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(alike(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return a == b or (len(a) == len(b) and all(map(alike, a, b)))
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=1e-11, abs_tol=1e-13)
+    return bool(a == b)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from .._problem.regularity import require_regular
 from .._problem.system import bound
 from .._problem.triggers import Trigger
 from .._results.checkpoint import Checkpoint
-from .._results.fingerprint import Source
+from .._results.fingerprint import Source, alike
 from .._results.grid import Grid
 from .._results.trajectory import Trajectory
 from .._warnings import listed, recording, warn
@@ -145,7 +145,8 @@ def go_on(
     if not source.has_system(saved, checkpoint.grid.t0):
         raise ModelError("The run to resume is of another system, or of other parameter values.")
     record = model_of(problem).mechanism
-    if record and record.rigid and any(record.description[key] != run._notes.get(key) for key in ("bodies", "ground")):
+    scene = record.description if record and record.rigid else None
+    if scene and not all(alike(scene[key], run._notes.get(key)) for key in ("bodies", "ground")):
         raise ModelError("The run to resume had other bodies or shapes.")
     if (t_end - run._reached) * checkpoint.grid.h < 0:
         raise ModelError(f"The run to resume has reached t = {run._reached:g}, which is past t_end = {t_end:g}.")
