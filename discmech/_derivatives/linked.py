@@ -161,7 +161,7 @@ class _Worker:
             raise Stopped(executable.failure(status, self._w), program, t, member)
 
 
-class Recorder(_Worker):
+class TapeRecorder(_Worker):
     """Executes the programs, about `counts` times each. Its arrays have a row for each pack of lanes."""
 
     def __init__(self, linked: Linked, base: Array, counts: Indices, width: int) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from .._checks import Array, Indices
 from .._errors import ModelError
-from .linked import LaneStopped, Linked, Recorder, Segment, Sweeper
+from .linked import LaneStopped, Linked, Segment, Sweeper, TapeRecorder
 
 #: The most numbers in the tapes that are kept, and the number that a segment should have if √N steps take fewer.
 _KEPT, _SEGMENT = 2**22, 2**17
@@ -113,7 +113,7 @@ class Evaluation:
 
     def _recording(self, keep: float, *, taped: bool) -> Iterator[tuple[Segment, Array]]:
         width, packs, room = self._width, len(self._inputs), _KEPT * keep
-        recorder = Recorder(self._linked, self._base, self._counts, width)
+        recorder = TapeRecorder(self._linked, self._base, self._counts, width)
         states = np.tile(self._base[self._linked.state].repeat(width), (packs, 1))
         outputs = np.empty((packs, self._timetable.outputs * width))
         for number, make in enumerate(self._segments):
@@ -133,7 +133,7 @@ class Evaluation:
 
     def _remembered(self, *, backwards: bool) -> Iterator[tuple[Segment, Array]]:
         if self._checkpoints:
-            recorder = Recorder(self._linked, self._base, self._counts, self._width)
+            recorder = TapeRecorder(self._linked, self._base, self._counts, self._width)
             outputs = np.empty((len(self._inputs), self._timetable.outputs * self._width))
         for number in range(len(self._segments))[:: -1 if backwards else 1]:
             segment = self._segments[number]()

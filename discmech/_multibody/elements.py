@@ -57,7 +57,7 @@ class Element:
         """The function and its parameters, once the bodies are known."""
         return self._function, self._parameters
 
-    def _pieces(self, centres: Centres, turns: Centres) -> Sequence[Element]:
+    def _components(self, centres: Centres, turns: Centres) -> Sequence[Element]:
         """The elements that it is made of, which share its name. `turns` gives a body's rotation as assembled."""
         return [self]
 

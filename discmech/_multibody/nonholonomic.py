@@ -103,7 +103,7 @@ class Rolling(Velocity):
         if self._axis is not None and np.linalg.norm(cross(self._axis, self._normal)) < FLAT:
             raise ModelError(f"The wheel {body!r} lies flat, so it has no point of contact: its axis is the normal.")
 
-    def _pieces(self, centres: Centres, turns: Centres) -> Sequence[Element]:
+    def _components(self, centres: Centres, turns: Centres) -> Sequence[Element]:
         at, size = centres(self.bodies[0]) if self._at is None else self._at, self._radius
         function, directions = _rolls, {"axes": rotations.axes_about(self._normal).T}
         if self._axis is not None:

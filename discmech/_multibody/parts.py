@@ -140,15 +140,15 @@ class Parts:
         self.auxiliary = placed(auxiliary, int(self.first_discrete_state[-1]))
         self.rates = [self._rate(name, state) for name, state in auxiliary.items()]
 
-        pieces = [
-            (piece, self._use(piece, name, number))
+        components = [
+            (component, self._use(component, name, number))
             for (name, number), element in zip(self.element_names.items(), elements, strict=True)
             if isinstance(element, Element)
-            for piece in self._pieces(element, _label(element, name))
+            for component in self._components(element, _label(element, name))
         ]
-        self.uses = [use for _, use in pieces]
+        self.uses = [use for _, use in components]
         self.potentials, self.forces, self.constraints, self.velocity_constraints, self.motors = (
-            [use for piece, use in pieces if isinstance(piece, kind)]
+            [use for component, use in components if isinstance(component, kind)]
             for kind in (Potential, Force, Constraint, Velocity, Motor)
         )
         self.topology = Topology(len(bodies), self.ends.tolist())
@@ -161,10 +161,10 @@ class Parts:
             if joint is not None:
                 self.outboard[joint] = body
 
-    def _pieces(self, element: Element, label: str) -> Sequence[Element]:
+    def _components(self, element: Element, label: str) -> Sequence[Element]:
         if isinstance(element, JointLimit):
             return element._on(self.joints[self.joint(element.joints[0], label)], label)
-        return element._pieces(*self.as_assembled(label))
+        return element._components(*self.as_assembled(label))
 
     @property
     def poses(self) -> Array:

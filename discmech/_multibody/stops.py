@@ -71,7 +71,7 @@ class JointLimit(Potential):
                 raise ModelError(f"In {label}: lower must not be above upper, but they are {ends[0]} and {ends[1]}.")
         lower, upper = (end if callable(end) else np.clip(end, -_FAR, _FAR) for end in ends)
         spring = {"stiffness": self._stiffness, "lower": lower, "upper": upper}
-        pieces: list[Element] = [Potential(**with_signals(_energy, **spring), joints=self.joints)]
+        components: list[Element] = [Potential(**with_signals(_energy, **spring), joints=self.joints)]
         if callable(self._damping) or np.any(self._damping):
-            pieces.append(Force(**with_signals(_damping, **spring, damping=self._damping), joints=self.joints))
-        return pieces
+            components.append(Force(**with_signals(_damping, **spring, damping=self._damping), joints=self.joints))
+        return components
