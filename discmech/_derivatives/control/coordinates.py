@@ -19,9 +19,9 @@ from ..._model.model import TracedTerm, mass_matrix
 from ..._multibody.jointspace import spatial
 from ..._multibody.jointspace.interface import JointSpace
 from ..._multibody.jointspace.mobilizer import Mobilizer
-from ..._multibody.jointspace.regularisation import spanning_tree
 from ..._multibody.jointspace.rows import unheld
 from ..._multibody.jointspace.scales import scales_of
+from ..._multibody.jointspace.tree import tree_of
 from ..._results.trajectory import Trajectory
 
 #: By a user's name for some coordinates or efforts, their numbers.
@@ -161,7 +161,7 @@ class _Joint(NamedTuple):
     link: int | None
 
 
-class JointCoordinates(Coordinates):
+class MechanismCoordinates(Coordinates):
     """Those of a mechanism's joint space, and then those of the joints that close loops, ball joints apart.
 
     The latter move no body, and are tied to the former by an equation each. So they count their turns, and take
@@ -169,13 +169,12 @@ class JointCoordinates(Coordinates):
     """
 
     def __init__(self, system: BoundModel, start: Trajectory) -> None:
-        self._space, self._tree = JointSpace(system), spanning_tree(system.model)[0]
+        self._space, self._tree = JointSpace(system), tree_of(system.model)
         tree, parts = self._tree, self._tree.parts
         mobilizers = {link: group.mobilizer for group in tree.groups for link in group.links.tolist()}
-        links = np.lexsort([tree.body, tree.joint]).tolist()
         self._joints = {
             name: _Joint(int(tree.joint[link]), mobilizers[link], link)
-            for name, link in zip(self._space.joint_names, links, strict=True)
+            for name, link in zip(self._space.joint_names, tree.listed_links.tolist(), strict=True)
         }
         for (name, k), joint in zip(parts.joint_names.items(), parts.joints, strict=True):
             if joint._size and not joint._ball and not tree.holds[k]:
@@ -206,7 +205,7 @@ class JointCoordinates(Coordinates):
         ]
 
         assert self.model.weights
-        scales = self.model.memo(scales_of, lambda: scales_of(tree, self.model))
+        scales = scales_of(tree, self.model)
         self.own_weights, self.weights, self.turns = self.model.weights[0].ravel(), *np.zeros((2, self.size))
         for (_, mobilizer, link), entries in zip(self._joints.values(), self.names.values(), strict=True):
             if link is None:
@@ -295,7 +294,7 @@ class JointCoordinates(Coordinates):
 
 def _composed(outer: SX, inner: SX) -> SX:
     """Of two poses, each an origin and a quaternion."""
-    return ca.vertcat(outer[:3] + spatial.matrix(outer[3:]) @ inner[:3], spatial.product(outer[3:], inner[3:]))
+    return spatial.placed(outer, inner[:3], inner[3:])
 
 
 def _exp(vector: SX) -> SX:

@@ -32,7 +32,7 @@ from ..._run.signals import noting_ctrl_c
 from ..._run.store import fits
 from ..._warnings import recording
 from ..switches import jumping_forces
-from .coordinates import Coordinates, JointCoordinates
+from .coordinates import Coordinates, MechanismCoordinates
 from .equations import Equations, Quadrature
 from .program import INFEASIBLE, SOLVED, Solution, total_cost
 from .result import OpenLoop, OptimalControl, OptimalControlError
@@ -101,7 +101,7 @@ def optimal_control(
         start = integrate(altered(problem, controller=idle), method, h=steps.h, t_end=problem.t0, progress=progress)
 
     with waiting("deriving the equations of optimal control", progress), compiling():
-        c = (JointCoordinates if system.model.mechanism else Coordinates)(system, start)
+        c = (MechanismCoordinates if system.model.mechanism else Coordinates)(system, start)
         at_rest: Goal = {} if target_velocity is None and target is not None else target_velocity
         task = Task(
             checked_target(c, "target", target, c.origin),
