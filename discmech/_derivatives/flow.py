@@ -18,8 +18,8 @@ from .._problem.problem import Problem, altered
 from .._problem.system import as_system, bound
 from .._results.grid import Grid
 from .._run.control.sampler import steps_in_period
+from .._run.room import require_room
 from .._run.settings import Settings
-from .._run.store import fits
 from .._run.unread import warn_of_unread
 from .._warnings import warn
 from .engine import Engine
@@ -75,7 +75,7 @@ class Flow:
         self._span = span = Span(
             grid, problem.t_end, save_every, steps_in_period(controller, h) if controller else None
         )
-        _require_room("The saved states", span.rows * problem.q0.size, "Raise save_every.")
+        require_room("The saved states", 8 * span.rows * problem.q0.size, "Raise save_every.")
         self._engines = [Engine(problem, method, span, period)]
         self._system, programs = bound(problem.system), self._engines[0].programs
         self.x0, self.t = _checks.frozen(self._engines[0].x0), _checks.frozen(span.times)
@@ -114,7 +114,7 @@ class Flow:
         backwards = self._is_cheaper_backwards(places)
         seeded, size = (np.arange(outputs), outputs) if backwards else (columns, self._size)
         room = len(inputs) * outputs * (self._size if backwards else len(columns)) + len(seeded) * size
-        _require_room("The Jacobian", 2 * room, "Raise save_every, choose with wrt, or use vjp.")
+        require_room("The Jacobian", 16 * room, "Raise save_every, choose with wrt, or use vjp.")
         seeds = np.zeros((1, len(seeded), size))
         seeds[0, np.arange(len(seeded)), seeded] = 1
         blocks = {key: np.empty((len(inputs), outputs, place.stop - place.start)) for key, place in places.items()}
@@ -225,7 +225,7 @@ class Flow:
         batch = next((x.shape[:1] for key, x in given.items() if x.ndim == len(self._shapes[key]) + 1), ())
         if batch == (0,):
             raise ModelError("A batch needs at least one member.")
-        _require_room("The saved states", math.prod(batch) * len(self.t) * len(self.x0), "Raise save_every.")
+        require_room("The saved states", 8 * math.prod(batch) * len(self.t) * len(self.x0), "Raise save_every.")
         inputs = np.zeros((math.prod(batch), self._size))
         for key, x in given.items():
             inputs[:, self._places[key]] = _rows(key[0], x, self._shapes[key], batch)
@@ -310,8 +310,3 @@ def _finite(derivative: Array, of: str, by: str = "") -> Array:
             "square root has at zero, or graze an event. Or it is so sensitive that the derivative overflows."
         )
     return derivative
-
-
-def _require_room(what: str, numbers: int, advice: str) -> None:
-    if not fits(8 * numbers):
-        raise ModelError(f"{what} would take {8 * numbers / 1e9:,.1f} GB, more than the memory that is free. {advice}")

@@ -19,7 +19,7 @@ from .._problem.problem import Problem, altered, guards_of, model_of
 from .._problem.system import bound
 from .._results.grid import Grid
 from .._run.control.sampler import steps_in_period
-from .._run.store import fits
+from .._run.room import fits, require_room
 from .engine import Engine
 from .refusals import refuse_beforehand
 from .timetable import Span
@@ -70,11 +70,7 @@ class Propagator:
         """
         n, scale = len(x), np.reshape(scale, (-1, 1))
         count = min(most or n, n)
-        if not fits(size := 64 * n * count):
-            raise ModelError(
-                f"{count:,} directions in a state of {n:,} numbers would take {size / 1e9:,.1f} GB, more than the "
-                "memory that is free."
-            )
+        require_room(f"{count:,} directions in a state of {n:,} numbers", 64 * n * count, "")
         directions = np.linalg.qr(np.random.default_rng(0).normal(size=(n, count)))[0]
         allowed = self._engine.first_tangents(self._inputs(x)[None], self._seeds(scale * directions))[0].T / scale
         if not np.isfinite(allowed).all():

@@ -25,7 +25,7 @@ from .save_at import require_within
 from .settings import Settings, Stopwatch
 from .signals import terminating_gently
 from .starting import begin, go_on
-from .store import require_room
+from .store import require_table_room
 from .unread import warn_of_unread
 
 #: The time to compile one function grows faster than its number of coordinates, and is long past this many.
@@ -71,7 +71,7 @@ def integrate(
         raise ModelError(f"integrate needs a dm.Problem, but it was given {problem!r:.60}.")
     settings = Settings.checked(method, h, t_end, save_every, save_states, observe, save_at)
     if resume is None:
-        require_room(*settings.least_table(problem))
+        require_table_room(*settings.least_table(problem))
     elif q1 is not None:
         raise ModelError("q1 starts a run, so it cannot go with resume.")
     if settings.save_at is not None:

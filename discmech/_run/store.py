@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
-import psutil
 
 from .._checks import Array
 from .._compile.ir.failures import Failure
@@ -15,22 +14,16 @@ from .._errors import ModelError
 from .._results.records import Key
 from .observers import Observer
 from .outputs import POTENTIAL, Outputs
+from .room import fits, no_room
 
 #: A position and a velocity, or a Hamiltonian's momentum, as (blocks, size), and their time.
 Point = tuple[Array, Array, float]
 _STATES = [("", "q"), ("", "v"), ("", "p")]
+SAVE_LESS = "Raise save_every, or pass save_states=False to keep only the diagnostics."
 
 
 def _no_room(rows: int, size: int) -> ModelError:
-    return ModelError(
-        f"Saving {rows:,} times would take at least {size / 1e9:,.1f} GB, more than the memory that is free. "
-        "Raise save_every, or pass save_states=False to keep only the diagnostics."
-    )
-
-
-def fits(size: float) -> bool:
-    """Whether that many bytes fit in the free memory."""
-    return size <= 2**26 or size <= psutil.virtual_memory().available
+    return no_room(f"Saving {rows:,} times", size, SAVE_LESS)
 
 
 def least_width(coordinates: int, *, states: bool) -> int:
@@ -38,7 +31,7 @@ def least_width(coordinates: int, *, states: bool) -> int:
     return 3 + 3 * coordinates * states
 
 
-def require_room(rows: int, width: int) -> None:
+def require_table_room(rows: int, width: int) -> None:
     """Refuse a table of that many numbers, if it would not fit in the free memory."""
     if not fits(size := 8 * rows * width):
         raise _no_room(rows, size)
@@ -71,7 +64,7 @@ class Store:
         for name, observer in observers.items():
             shapes["observed", name] = observer.shape
             self._width += math.prod(observer.shape)
-        require_room(rows, self._width)
+        require_table_room(rows, self._width)
         try:
             self._arrays = {key: np.empty((rows, *shape)) for key, shape in shapes.items()}
         except MemoryError:
@@ -91,10 +84,7 @@ class Store:
                     self._arrays[key] = np.empty((rows, *array.shape[1:]))
                     self._arrays[key][: self.filled] = array[: self.filled]
                 return
-        raise Failure(
-            f"its {self.filled:,} saved times are about to fill the free memory",
-            advice="Raise save_every, or pass save_states=False to keep only the diagnostics.",
-        )
+        raise Failure(f"its {self.filled:,} saved times are about to fill the free memory", advice=SAVE_LESS)
 
     def append(self, t: Array, table: Array) -> None:
         """Keep rows of the outputs' table, which belong to the times `t`."""

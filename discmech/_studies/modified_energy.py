@@ -32,7 +32,7 @@ from .._problem.system import as_system, bound
 from .._results.files import write_csv
 from .._results.grid import Grid
 from .._run.driver import integrate
-from .._run.store import fits
+from .._run.room import require_room
 from .._visual.frames import data_frame
 from .._warnings import recording
 from .inputs import ending, require_feasible
@@ -111,11 +111,8 @@ def modified_energy(
     steps = grid.reach(t_end)[0]
     if steps < _K:
         raise ModelError(f"A modified energy takes at least {_K} steps, but h = {h:g} leaves room for {steps}.")
-    if not fits(size := 8 * steps * (10 * problem.q0.size + 10)):
-        raise ModelError(
-            f"A modified energy needs every state, and {steps:,} steps would take {size / 1e9:,.1f} GB, more than the "
-            "memory that is free. Shorten t_end."
-        )
+    size = 8 * steps * (10 * problem.q0.size + 10)
+    require_room(f"A modified energy needs every state, and {steps:,} steps", size, "Shorten t_end.")
 
     system, model = bound(problem.system), model_of(problem)
     counting = BoundModel(model.memo(_counting, lambda: _counting(model)), system.parameters, system.discrete_states)

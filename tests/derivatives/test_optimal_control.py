@@ -453,7 +453,7 @@ def test_progress_and_silence(capfd, tmp_path, monkeypatch):
     "options, message",
     [
         ({"h": 0.3}, "whole multiple of h = 0.3. The nearest smaller step that fits is h = 0.2857"),
-        ({"h": 1e-11}, "GB, more than is free"),
+        ({"h": 1e-11}, "GB, more than the memory that is free"),
         ({"period": 0.15}, "must be a whole multiple of h"),
         ({"method": "rk4"}, "cannot use 'rk4'"),
         ({"method": "joint-del"}, "needs a dm.Mechanism"),

@@ -28,8 +28,8 @@ from ..._results.grid import Grid
 from ..._run.control.sampler import steps_in_period
 from ..._run.driver import integrate
 from ..._run.progress import status_line, waiting
+from ..._run.room import require_room
 from ..._run.signals import noting_ctrl_c
-from ..._run.store import fits
 from ..._warnings import recording
 from ..switches import jumping_forces
 from .coordinates import Coordinates, MechanismCoordinates
@@ -235,8 +235,7 @@ def _require_room(coordinates: int, blocks: int) -> None:
             f"Optimal control takes at most {_MOST_COORDINATES} coordinates, and this problem has {coordinates:,}. "
             "Minimise over the efforts of a dm.flow instead, whose vjp gives the gradient."
         )
-    if not fits(size := 2000.0 * blocks * (coordinates + 2) ** 2):
-        raise ModelError(f"The nonlinear program would take about {size / 1e9:,.0f} GB, more than is free. Raise h.")
+    require_room("The nonlinear program", 2000.0 * blocks * (coordinates + 2) ** 2, "Raise h.")
 
 
 def _checked_guess(coordinates: Coordinates, guess: ArrayLike | OptimalControl | None) -> Guess | None:

@@ -28,9 +28,10 @@ from ..._warnings import recording, warn
 from ..control.traced import traced_law
 from ..driver import integrate
 from ..progress import listener, reporting_to
+from ..room import require_room
 from ..save_at import require_within
 from ..settings import Settings
-from ..store import fits
+from ..store import SAVE_LESS
 from ..unread import warn_of_unread
 from .batch import FEWEST, run_batch
 from .workers import Job, capacity, completed
@@ -113,11 +114,7 @@ def _warn_once(runs: Sequence[Outcome], said: Sequence[str]) -> None:
 def _require_room(problems: Sequence[Problem], settings: Settings) -> None:
     # An event may end its run early.
     size = sum(8 * math.prod(settings.least_table(problem)) for problem in problems if not problem.events)
-    if not fits(size):
-        raise ModelError(
-            f"These {len(problems):,} runs would take over {size / 1e9:,.1f} GB, more than the memory that is free. "
-            "Raise save_every, or pass save_states=False to keep only the diagnostics."
-        )
+    require_room(f"These {len(problems):,} runs", size, SAVE_LESS)
 
 
 def _with_shared_models(problems: list[Problem]) -> list[Problem]:

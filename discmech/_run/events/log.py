@@ -11,7 +11,7 @@ from ..._checks import Array
 from ..._compile.ir.failures import Failure
 from ..._problem.triggers import Moment
 from ..._results.records import EVENTS, Key, Occurrences
-from ..store import fits
+from ..room import fits
 
 #: The free memory is looked up each time that the log has grown by about this many bytes.
 _STRIDE = 2**24

@@ -10,8 +10,8 @@ import numpy as np
 from ..._errors import ModelError
 from ..._problem.triggers import Trigger
 from ..._results.grid import Times
+from ..room import require_room
 from ..rows import earliest
-from ..store import fits
 from .log import entry_size
 
 #: The index of a step, and how far into it a time lies, as a positive length.
@@ -30,14 +30,10 @@ def require_room_for(triggers: Sequence[Trigger], h: float, span: float, coordin
                 f"and the limit is {_MOST_IN_A_STEP:,}. Raise its `every`."
             )
     counts = {trigger.name: abs(span) / trigger.every for trigger in triggers if trigger.every}
-    if not any(trigger.stops for trigger in triggers) and not fits(
-        size := sum(counts.values()) * entry_size(coordinates)
-    ):
+    if counts and not any(trigger.stops for trigger in triggers):
         name = max(counts, key=counts.__getitem__)
-        raise ModelError(
-            f"The event {name!r} would occur {counts[name]:.3g} times, and their log would take {size / 1e9:,.1f} GB, "
-            "more than the memory that is free. Raise its `every`."
-        )
+        what = f"The event {name!r} would occur {counts[name]:.3g} times, and their log"
+        require_room(what, sum(counts.values()) * entry_size(coordinates), "Raise its `every`.")
 
 
 class Schedule:
