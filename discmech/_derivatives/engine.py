@@ -82,8 +82,7 @@ class Engine:
             if sampler:
                 sampler.set_up(self._base, grid)
             self.linked = programs.linked(self._base)
-            values = system.shared[: model.shared]
-            self._jumping_forces = model.memo(jumping_forces, lambda: jumping_forces(model, values))
+            self._jumping_forces = model.memo(jumping_forces, lambda: jumping_forces(model, system.parameter_vector))
         self.x0 = programs.coordinates.of_state(system, q, fibre, problem.t0)
         self._eventful = any(event.handler or event.stop for event in problem.events)
         self._timetable = Timetable(programs, span)

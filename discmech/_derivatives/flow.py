@@ -208,7 +208,7 @@ class Flow:
         system = self._system.with_parameters(parameters)
         if system is not self._system:
             for check in system.model.checks:
-                check(system.shared[: system.model.shared], problem.t0)
+                check(system.parameter_vector, problem.t0)
             warn_of_unread([altered(problem, system=as_system(system))], method, {})
         if not any(serves(engine.model, system.model) for engine in self._engines):
             self._engines.append(Engine(altered(problem, system=as_system(system)), method, self._span, period))

@@ -37,7 +37,7 @@ class Propagator:
         self._period = steps_in_period(problem.controller, abs(h)) if problem.controller else None
         self.stride = self._period or 1
         self._engine = Engine(problem, method, Span(self.grid, self.grid.time(1), 1, self._period), None)
-        self._parameters = bound(problem.system).shared[: model_of(problem).shared]
+        self._parameters = bound(problem.system).parameter_vector
         self.x0, self.eventful = self._engine.x0, any(event.handler for event in problem.events)
 
     def __call__(

@@ -84,6 +84,10 @@ class BoundModel(Portable):
         return BoundModel(self.model, self.parameters, discrete_states)
 
     @property
+    def parameter_vector(self) -> Array:
+        return self.shared[: self.model.shared]
+
+    @property
     def z(self) -> Array:
         """The auxiliary states, as one vector."""
         return self.discrete_states[self.model.auxiliary.among_discrete_states]

@@ -105,7 +105,7 @@ class Problem(Portable):
         }
         inside = inside.with_parameters(parameters).with_auxiliary(arguments["auxiliary"])
         for check in inside.model.checks:
-            check(inside.shared[: inside.model.shared], t0)
+            check(inside.parameter_vector, t0)
         guards = [trigger.guards for trigger in triggers(events, inside)]  # traces them, so that a fault shows here
         if controller:
             controller._require_suited(inside.model)

@@ -82,7 +82,7 @@ class Observer:
     def __call__(self, q: Array, v: Array, t: Array, p: Array, z: Mapping[str, Array]) -> Array:
         """Its values at some states."""
         if self._traced is not None:
-            parameters = self._system.shared[: self._system.model.shared]
+            parameters = self._system.parameter_vector
             known = {"v": v, "p": p, "h": np.full(len(t), self._h), **z}
             own = np.hstack([np.zeros((len(t), 0)), *(known[key].reshape(len(t), -1) for key in self._more)])
             values = evaluate(self._traced, q, known[self._first[1]], t, np.tile(parameters, len(t)), own)

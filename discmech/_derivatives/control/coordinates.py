@@ -143,7 +143,7 @@ class Coordinates:
 
     def instances(self, term: TracedTerm, at: Point) -> Iterator[tuple[list[int], SX]]:
         """For each instance of a term, its entries of q and its value."""
-        shared = self.system.shared[: self.model.shared]
+        shared = self.system.parameter_vector
         for k, entries in enumerate(term.coordinates(self.model.size).tolist()):
             taps = at.discrete_states[[] if term.taps is None else term.taps[k].tolist(), :]
             yield entries, term.function(at.q[entries], at.v[entries], at.t, shared, ca.vertcat(term.own[k], taps))

@@ -165,7 +165,7 @@ class Equations:
         c = self.coordinates
         x = c.configuration(theta)
         at = self._at(x, c.rate(x, u), t, c.discrete_states(theta))
-        return ca.vertcat(t, at.q, at.v, c.joints(theta, u, at), c.system.shared[: c.model.shared])
+        return ca.vertcat(t, at.q, at.v, c.joints(theta, u, at), c.system.parameter_vector)
 
 
 def placed(values: SX, entries: Indices, size: int) -> SX:

@@ -111,7 +111,7 @@ def optimal_control(
             traced_cost(c, _effort if cost is None else cost, "the cost", efforts=True),
             None if final_cost is None else traced_cost(c, final_cost, "the final cost", efforts=False),
         )
-        if jumping_forces(system.model, system.shared[: system.model.shared]):
+        if jumping_forces(system.model, system.parameter_vector):
             warn_of_jump("a force")
         first = _checked_guess(c, guess)
         equations = Equations(c, driven, rule, in_joints=isinstance(method, InJointSpace))

@@ -137,7 +137,7 @@ def traced_cost(coordinates: Coordinates, function: Callable[..., Any], name: st
     x, t, none = ca.SX.sym("x", ends[-1]), ca.SX.sym("t"), ca.SX(0, 1)
     moved, fixed = ca.SX(x), law.parts["parameters"]
     moved[ends[2]] = t
-    moved[ends[2] + fixed.start : ends[2] + fixed.stop, :] = ca.DM(coordinates.system.shared[: model.shared])
+    moved[ends[2] + fixed.start : ends[2] + fixed.stop, :] = ca.DM(coordinates.system.parameter_vector)
     whole = ca.Function("term", [x, none, t, none, none], [cost(moved)])
     if shown_to_jump(TracedTerm(whole, np.zeros((1, 1), dtype=np.int64), np.zeros((1, 0)), str)):
         warn_of_jump(name)
