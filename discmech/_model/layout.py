@@ -69,6 +69,7 @@ class Layout:
         #: The fields that they read. A step that is undone must put these back.
         self.monitored: list[View] = []
         self._attached: list[PathMonitor] = []
+        self._folds: dict[View, Callable[[SX, SX], SX]] = {}
         self._own: dict[TracedTerm, View] = {}
         self.lagrangian, self.constraints, self.forces = (
             [self.bind(term) for term in terms] for terms in (model.lagrangian, model.constraints, model.forces)
@@ -116,7 +117,8 @@ class Layout:
             value = term.at(term.value, q[term.on].x, None, self.clock.x)
             calls += self.memory.assign({self.discrete_states[traced.taps]: value})
         for term, peak in self.peaks:
-            calls += self.memory.assign({peak: ca.fmax(peak.x, term.at(term.value, q[term.on].x, None, self.clock.x))})
+            value = term.at(term.value, q[term.on].x, None, self.clock.x)
+            calls += self.memory.assign({peak: self._folds[peak](peak.x, value)})
         if "jumps" not in self.monitors and (terms := [x for x in self.lagrangian if x.traced and may_jump(x.traced)]):
             self.attach("jumps", JumpMonitor(terms, self.coordinates(), self.clock))
         return [calls, [monitor.follow(q) for monitor in self._attached]]
@@ -135,6 +137,7 @@ class Layout:
             peaks = [self.memory.field(len(term.on), term.width) for term in monitor.terms]
             found += zip(map(self.bind, monitor.terms), peaks, strict=True)
             self.monitored += peaks
+            self._folds |= dict.fromkeys(peaks, monitor.fold)
             if peaks:
                 self.monitors[topic] = PeakReader(monitor, peaks)
         return found

@@ -185,12 +185,13 @@ class Monitor:
 
     `describe` gives the warning, if one is due. It gets the largest value that each result has had, or zero if that
     is larger: an array for each term, with a row for each instance. `of_derivatives` does the same for a run that is
-    differentiated.
+    differentiated. To keep something else, give a `fold` of what was kept, which is zero at first, and the new results.
     """
 
     terms: Sequence[TracedTerm]
     describe: Callable[[Sequence[Array]], str | None]
     of_derivatives: Callable[[Sequence[Array]], str | None] | None = None
+    fold: Callable[[SX, SX], SX] = ca.fmax
 
 
 @dataclass(frozen=True)

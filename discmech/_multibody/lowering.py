@@ -21,6 +21,7 @@ from .._problem.auxiliary import with_rates
 from .body import GROUND
 from .contact.compliant.terms import with_contacts
 from .elements import Element
+from .flat_wheels import flat_wheels, largest_swing
 from .frames import Frame
 from .grouping import Traced, grouped
 from .joints import Free, Joint, Revolute
@@ -91,7 +92,8 @@ class Lowering:
                     on_constraints=True,
                 )
             ],
-            monitors={topic: monitor(parts, parametrisation, watched(parts)) for topic, watched in _WATCHED.items()},
+            monitors={topic: monitor(parts, parametrisation, watched(parts)) for topic, watched in _WATCHED.items()}
+            | {"wheels": replace(monitor(parts, parametrisation, flat_wheels(parts)), fold=largest_swing)},
             weights=self._weights(),
             mechanism=self._record(),
             parameters={name: value.shape for name, value in self._shared.items()},

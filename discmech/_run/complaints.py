@@ -8,6 +8,7 @@ from .._checks import Array
 from .._compile.ir.failures import Failure, NotConverged, NotFinite
 from .._compile.tracing.trace import capital
 from .._methods.method import Method
+from .._multibody.flat_wheels import flat_wheel_advice
 from .._problem.problem import Problem, initial_state, model_of
 from .events.event_step import Chatter
 
@@ -27,7 +28,7 @@ def stopped_at_once(problem: Problem, name: str | None, steps: float) -> list[st
 
 
 def complaint(problem: Problem, method: Method, h: float, t: float, state: Array, failure: Failure) -> str:
-    """`state` holds the last position and velocity that the run reached."""
+    """`state` holds the last position and velocity that the run reached, or one zero if they are not known."""
     model, numerical = model_of(problem), isinstance(failure, NotFinite | NotConverged)
     remedies, cause = [] if method._interpolates else ["reduce h"], str(failure)
     size = np.abs(state).max()
@@ -43,6 +44,8 @@ def complaint(problem: Problem, method: Method, h: float, t: float, state: Array
         remedies.append("check that the constraints can be met there")
 
     advice = failure.advice or (model.mechanism.advice if numerical and model.mechanism else None)
+    if not advice and numerical and model.mechanism and model.velocity_constraints and state.ndim > 1 and size < _HUGE:
+        advice = flat_wheel_advice(model, state[0], state[1], h)
     if not advice and remedies and not failure.__cause__ and not isinstance(failure, Chatter):
         advice = f"{capital(', or '.join(remedies))}."
     return f"{method.name!r} with h = {h:g} could not go on from t = {t:.9g}: {cause}. {advice or ''}".rstrip()
