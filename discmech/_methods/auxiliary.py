@@ -18,6 +18,7 @@ from .._compile.tracing.symbol import SX, Operand
 from .._compile.tracing.trace import capital
 from .._model.bound import BoundTerm
 from .._solve.elements import Element, SecondaryUnknowns
+from .order_reduction import watch_order
 from .roles import EVEN
 from .runge_kutta.families import gauss, lagrange_basis
 from .runge_kutta.tableau import Tableau
@@ -183,6 +184,9 @@ class GaussCollocation(Collocation):
         self._correct_output()
         self._watch_growth()
         self._watch_coupling()
+        if stages > 1:
+            x, increment = self._stiffness.x, ca.dot(ca.DM(self._tableau.b), self._K.x)
+            self.commit.append(watch_order(scheme, stages, increment, x, self._damping(x), self._size.x[0]))
 
     def _correct_output(self) -> None:
         """Report P(t₁) for the polynomial with P + Ṗ/λ = g at the stages, and Ṗ = f at the end.

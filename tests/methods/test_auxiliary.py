@@ -1,5 +1,6 @@
 """Auxiliary states under each family of methods, against a matrix exponential and a dense solution."""
 
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -43,7 +44,8 @@ def test_a_stiff_current_that_starts_off_its_slow_value_keeps_the_order(method):
 @pytest.mark.parametrize(("method", "stages"), [("del", 1), ("galerkin4", 2), ("galerkin6", 3)])
 def test_a_moderately_stiff_current_converges_at_least_at_the_order_of_the_stages(method, stages):
     """hλ is 50 and then 25."""
-    assert order(motor_error(method, inductance=1e-3, current=0.55), 0.025) > max(stages, 1.9)
+    with pytest.warns(dm.ModelWarning, match="order falls from 6 towards 3") if stages == 3 else nullcontext():
+        assert order(motor_error(method, inductance=1e-3, current=0.55), 0.025) > max(stages, 1.9)
 
 
 def test_a_moderately_stiff_state_whose_stiffness_varies_converges_too():
@@ -51,7 +53,8 @@ def test_a_moderately_stiff_state_whose_stiffness_varies_converges_too():
     rate = lambda q, v, z, t: np.cos(t) - 1000 * (1 + q[0]) * (z - np.sin(t))
     system = dm.System(1, lambda q, v: v @ v / 2, auxiliary={"z": dm.Auxiliary(rate)})
     problem = dm.Problem(system, q0=[0], v0=[1], t_end=1.0)
-    assert order(lambda h: abs(dm.integrate(problem, "galerkin6", h=h).auxiliary["z"][-1] - np.sin(1)), 0.05) > 2.8
+    with pytest.warns(dm.ModelWarning, match="order falls from 6 towards 3"):
+        assert order(lambda h: abs(dm.integrate(problem, "galerkin6", h=h).auxiliary["z"][-1] - np.sin(1)), 0.05) > 2.8
 
 
 @cache
