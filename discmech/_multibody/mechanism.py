@@ -25,7 +25,7 @@ from .._problem.events import Event
 from .._problem.problem import Problem, started_by
 from .._problem.system import as_system
 from .assembly import Assembly, Targets
-from .body import Body
+from .body import GROUND, Body
 from .contact.compliant.contacts import Contact
 from .couplings import Motor
 from .description import as_card, as_line
@@ -238,9 +238,19 @@ class Mechanism(Portable):
             return checked_vector(self.joint_space(), argument, given)
         targets = {}
         for name, value in (given or {}).items():
+            if name not in self._parts.joint_names and name in self._floating_joints():
+                raise ModelError(
+                    f"In {argument}: {name!r} is a floating root's joint, which only joint space has. To name it here, "
+                    f"add dm.joints.Free('ground', {self._floating_joints()[name]!r}) to the mechanism's joints."
+                )
             joint = self._parts.joint(name, argument)
             targets[joint] = _checks.array(f"{argument}[{name!r}]", value, (self._parts.joints[joint]._size,))
         return targets
+
+    def _floating_joints(self) -> dict[str, str]:
+        """The body of each joint that joint space adds."""
+        roots = zip(self._parts.body_names, self._parts.topology.inboard, strict=False)
+        return {f"{GROUND}-{body}": body for body, joint in roots if joint is None}
 
     def __repr__(self) -> str:
         return as_line(self._parts)

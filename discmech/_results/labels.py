@@ -90,9 +90,9 @@ class Labels:
                 yield (group, name), array
             if not group and name in _STATES:
                 yield from ((("block", f"{x}.{name}"), array[:, k]) for k, x in enumerate(self._names))
-            elif group == "joint" and name.endswith(".reaction"):
-                joint = name.removesuffix(".reaction")
-                yield from (((group, f"{joint}.force"), array[:, :3]), ((group, f"{joint}.torque"), array[:, 3:]))
+            elif group in ("joint", "constraint") and name.endswith(".reaction"):
+                owner = name.removesuffix(".reaction")
+                yield from (((group, f"{owner}.force"), array[:, :3]), ((group, f"{owner}.torque"), array[:, 3:]))
 
     def columns(self, arrays: Mapping[Key, Array]) -> list[tuple[str, Array]]:
         """As in a CSV file, but with q, v, p and the efforts shared out among the parts that have names."""
@@ -126,7 +126,7 @@ class Labels:
             return self._of_joint(owner, field, sum(index))
         if group == "contact" and field not in _FIELDS:
             return Label(owner + subscript(index), "", Measure(field, "m" * (field == "gap")))
-        if group == "constraint":
+        if group == "constraint" and field == "effort":
             return self._of_joint(next(iter(self._efforts[owner])), "efforts", sum(index))._replace(owner=owner)
         if group == "centre":
             return Label("centre of mass", *_FIELDS[field][index[-1]])

@@ -22,7 +22,7 @@ from .checkpoint import Checkpoint
 from .labels import Labels
 from .orbits import orbits
 from .part_motions import ContactMotion, JointMotion, PartMotions
-from .records import ACCELERATIONS, EFFORTS, MOTORS, Control, Key, occurrences, unpack
+from .records import ACCELERATIONS, EFFORTS, MOTORS, REACTIONS, Control, Key, occurrences, unpack
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -255,6 +255,8 @@ class Trajectory:
         for topic, key in (("efforts", EFFORTS), ("motors", MOTORS)):
             named = (name for name, joints in self._notes[topic].items() if joints and key in self._arrays)
             series |= {("constraint", f"{name}.effort"): self.effort(name) for name in named}
+        for name in self._notes["reactions"] if REACTIONS in self._arrays else ():
+            series["constraint", f"{name}.reaction"] = self.reaction(name)
         return series
 
     def plot(

@@ -292,3 +292,19 @@ def test_a_baseline_warns_when_the_disk_leaves_its_constraint(method):
     with pytest.warns(dm.ModelWarning) as caught:
         dm.integrate(model("rolling_disk"), method, h=0.1, t_end=20)
     assert any("the constraint 'floor'" in str(warning.message) for warning in caught)
+
+
+def test_a_constraints_reaction_is_plotted_as_a_joints_is():
+    run = dm.integrate(model("rolling_disk"), h=0.02, t_end=0.1)
+    force, torque = run.plot("floor.reaction").figure.axes
+    assert (force.get_ylabel(), torque.get_ylabel()) == ("force (N)", "torque (N m)")
+    assert np.array_equal(np.transpose([x.get_ydata() for x in (*force.lines, *torque.lines)]), run.reaction("floor"))
+    assert np.array_equal(run.plot("floor.force[2]").lines[0].get_ydata(), run.reaction("floor")[:, 2])
+
+
+def test_a_start_that_names_a_floating_root_is_told_to_add_its_joint():
+    mechanism, tipped = ball(Rolling("ball", radius=0.1)), {"ground-ball": [0, 0, 0, 0, 0.9, 0]}
+    with pytest.raises(dm.ModelError, match=r"add dm.joints.Free\('ground', 'ball'\)"):
+        mechanism.problem(t_end=1, joint_positions=tipped)
+    problem = mechanism.replace(joints=[dm.joints.Free("ground", "ball")]).problem(t_end=1, joint_positions=tipped)
+    assert problem.q0[3:] == pytest.approx([np.cos(0.45), 0, np.sin(0.45), 0])
