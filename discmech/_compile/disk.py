@@ -83,7 +83,7 @@ class Folder:
         return None
 
     def read(self, key: str) -> bytes | None:
-        with suppress(OSError), open(path := self.path / (key + _SUFFIX), "rb", buffering=0) as file:
+        with suppress(OSError), open(path := os.path.join(self.path, key + _SUFFIX), "rb", buffering=0) as file:
             # Asking the open file leaves no moment in which another could be put in its place.
             status = os.fstat(file.fileno())
             if _guarded(status) and file.read(_CHECKSUM) == _checksum(key, data := file.read()):

@@ -110,7 +110,7 @@ class Outputs:
                 program.append(assign({field: value}))
             self._scatter(key, shares)
         self.program: Program = [scheme.observe, program]
-        self.execute = TieredExecutable(self.program, unoptimised=True)
+        self.execute = TieredExecutable(self.program)
         update = native.layout.update(native.q)
         self._monitors = native.layout.monitors
         self._last_look = Executable(update, unoptimised=True) if self._monitors else None

@@ -23,7 +23,7 @@ from .._checks import Indices
 from .._compile.ir.memory import Memory, Namer, View
 from .._compile.ir.program import Clear, Program
 from .._compile.tracing.graph import is_finite
-from .._compile.tracing.symbol import SX
+from .._compile.tracing.symbol import SX, stacked
 from .elements import Element, Multipliers, SecondaryUnknowns, Unknowns
 from .elimination import Elimination
 from .ordering import minimum_degree
@@ -45,7 +45,7 @@ def along(values: View, view: View) -> SX:
 
 def slopes(values: Sequence[SX], views: Sequence[View], *, rough: bool) -> SX:
     """The derivative of the values by the views. If `rough`, an entry that is not finite counts as zero."""
-    matrix = ca.jacobian(ca.vertcat(*values), ca.vertcat(ca.SX(0, 1), *(view.x for view in views)))
+    matrix = ca.jacobian(stacked(values), stacked([view.x for view in views]))
     return ca.project(ca.if_else(is_finite(matrix), matrix, 0), matrix.sparsity()) if rough else matrix
 
 
@@ -188,7 +188,7 @@ class Jacobian:
         for (a, b), entries in grouped.items():
             length, index = self.sizes[nodes[a][0]] * self.sizes[nodes[b][0]], sorted(entries)
             sparsity = ca.Sparsity(length, 1, [0, len(index)], index)
-            tiles.append(_Tile(nodes[a], nodes[b], ca.SX(sparsity, ca.vertcat(*(entries[i] for i in index)))))
+            tiles.append(_Tile(nodes[a], nodes[b], ca.SX(sparsity, stacked([entries[i] for i in index]))))
         return tiles
 
     def _order(self) -> Sequence[int]:

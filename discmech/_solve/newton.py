@@ -253,8 +253,8 @@ class Newton:
 
     def _bound_rounding(self, noise: Mapping[int, View]) -> Program:
         """Add to the cleared `noise` the rounding error of each residual, in units of the machine epsilon."""
-        shares = ({noise[x.start][x.rows]: round_off(r) for x, r in e.residuals.items()} for e in self._elements)
-        return [rarely(self._memory.assign(add=share)) for share in shares]
+        shares = ({noise[x.start][x.rows]: r for x, r in e.residuals.items()} for e in self._elements)
+        return [rarely(self._memory.assign(add=share, derive=round_off)) for share in shares]
 
     def _accept_round_off(self, leniency: float, *, linear: bool) -> Program:
         """End the iteration, with success, if the residual is no larger than its rounding error."""

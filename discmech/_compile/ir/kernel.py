@@ -73,6 +73,9 @@ class Kernel(Code):
 
     Arguments with the same `regions` label may overlap, row for row. Every load sees the workspace as
     it was before the instance began.
+
+    With a `derive`, the outputs are what it makes of the given ones. It is called only if the kernel is new. Its
+    name stands for it in the cache, so it must be a function of this package that depends on nothing else.
     """
 
     def __init__(
@@ -82,19 +85,23 @@ class Kernel(Code):
         outputs: SX,
         stores: Sequence[Store],
         regions: Sequence[Hashable],
+        derive: Callable[[SX], SX] | None = None,
     ) -> None:
         self.loads, self.stores, self.regions = loads, stores, regions
         labels: dict[Hashable, int] = {}
         overlaps = tuple(labels.setdefault(region, len(labels)) for region in regions)
         function = ca.Function("f", [inputs], [outputs])
-        key = "kernel", fingerprint(function), tuple(loads), tuple(stores), overlaps
+        key = "kernel", fingerprint(function), tuple(loads), tuple(stores), overlaps, derive and derive.__name__
+
+        def results() -> SX:
+            return derive(outputs) if derive else outputs
 
         def select() -> Code:
             report(f"simplifying {function.n_instructions():,} operations")
-            return Code(_Selection(Graph(inputs, outputs), loads, stores, overlaps).operations, len(regions))
+            return Code(_Selection(Graph(inputs, results()), loads, stores, overlaps).operations, len(regions))
 
         code, self._function = _kernels.get(
-            key, function.n_instructions(), lambda: (stored(key, select), cache(lambda: simplified(inputs, outputs)))
+            key, function.n_instructions(), lambda: (stored(key, select), cache(lambda: simplified(inputs, results())))
         )
         vars(self).update(vars(code))
 

@@ -17,7 +17,7 @@ from ..._checks import Array, Indices
 from ..._errors import ModelError
 from ..lock import compiling
 from ..tracing.graph import evaluate, free_symbols
-from ..tracing.symbol import SX, elements
+from ..tracing.symbol import SX, dense, elements, stacked
 from .kernel import Kernel, Slot, Store
 
 #: Says what the instance with a given index is, for error messages.
@@ -132,6 +132,21 @@ class Call:
         return inputs, evaluate(self.kernel.function, inputs)
 
 
+def _stored_entries(given: Any, size: int, *, adds: bool) -> tuple[list[int], SX]:
+    """Which entries of a view an assignment changes, and their values as a dense column. Adding zero changes none."""
+    value = given if isinstance(given, ca.SX) else ca.SX(given)
+    if not value.is_column():
+        value = ca.vec(value)
+    if value.numel() == 1 != size:
+        value = ca.repmat(value, size, 1)
+    assert value.numel() == size
+    if not adds:
+        value = dense(value)
+    elif value.has_zeros():
+        value = ca.sparsify(value)
+    return value.row(), value if value.is_dense() else ca.sparsity_cast(value, ca.Sparsity.dense(value.nnz()))
+
+
 class Memory:
     """The layout of a workspace. It holds no state: each run makes a workspace of its own."""
 
@@ -218,11 +233,12 @@ class Memory:
         *,
         add: Mapping[View, Any] | None = None,
         name: Namer | None = None,
+        derive: Callable[[SX], SX] | None = None,
     ) -> list[Call]:
         """The call, if there is anything to do, that for each instance sets some views and adds to others.
 
         The values are expressions in the symbols `x` of any views, all read before anything is written.
-        A view with one instance serves every instance.
+        A view with one instance serves every instance. `derive` is as for `Kernel`, and must take zero to zero.
         """
         arguments: dict[tuple[View, int], int] = {}
 
@@ -233,20 +249,16 @@ class Memory:
         stores, values = [], []
         for adds, assignments in ((False, put), (True, add)):
             for view, given in (assignments or {}).items():
-                value = ca.vec(ca.SX(given))
-                if value.numel() == 1:
-                    value = ca.repmat(value, view.offsets.shape[1] * view.width, 1)
-                assert value.numel() == view.offsets.shape[1] * view.width
-                value = ca.sparsify(value) if adds else ca.densify(value)
-                stores += [Store(slot(view, index), adds) for index in value.row()]
-                values.append(ca.sparsity_cast(value, ca.Sparsity.dense(value.nnz())))
+                indices, value = _stored_entries(given, view.offsets.shape[1] * view.width, adds=adds)
+                stores += [Store(slot(view, index), adds) for index in indices]
+                values.append(value)
         if not stores:
             return []
-        outputs = ca.vertcat(*values)
-        inputs = free_symbols(outputs)
-        loads = [slot(*self.symbols[entry.element_hash()]) for entry in elements(inputs)]
+        outputs = stacked(values)
+        read = ca.symvar(outputs)
+        inputs, loads = stacked(read), [slot(*self.symbols[entry.element_hash()]) for entry in read]
         starts = [view.start for view, _ in arguments]
-        kernel = Kernel(inputs, loads, outputs, stores, [starts.index(start) for start in starts])
+        kernel = Kernel(inputs, loads, outputs, stores, [starts.index(start) for start in starts], derive)
         offsets = np.empty((max(len(view) for view, _ in arguments), len(arguments)), dtype=np.int64)
         for (view, row), argument in arguments.items():
             offsets[:, argument] = view.offsets[:, row]

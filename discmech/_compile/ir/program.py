@@ -101,7 +101,7 @@ Program: TypeAlias = "Instruction | Sequence[Program]"
 
 def instructions(program: Program) -> Iterator[Instruction]:
     """Every instruction, in order, those inside branches and loops too."""
-    if isinstance(program, Sequence):
+    if not isinstance(program, Instruction):
         for part in program:
             yield from instructions(part)
         return
@@ -112,7 +112,7 @@ def instructions(program: Program) -> Iterator[Instruction]:
 
 def flat(program: Program) -> Iterator[Instruction]:
     """The instructions outside branches and loops, with a root's body in its place."""
-    if isinstance(program, Sequence):
+    if not isinstance(program, Instruction):
         for part in program:
             yield from flat(part)
     elif isinstance(program, Root):

@@ -23,8 +23,6 @@ from .vectorise import vectorised
 #: Counts of operations: in a program that is merged throughout, in a call that is merged in a longer program, and
 #: in one merged kernel.
 _SMALL_PROGRAM, _SHORT_CALL, _LONGEST = 9_000, 400, 2_500
-#: A program with more operations than this in its kernels is not even optimised until it is tuned.
-_LONG_PROGRAM = 14_000
 #: Tuning an operation takes about as long as executing this many.
 _PRICE = 300_000
 #: Tuning is about this many times as quick when its code is on disk.
@@ -165,19 +163,18 @@ class Debt:
 
 
 class TieredExecutable(Executable):
-    """An executable that tunes itself once it has executed for about as long as tuning takes.
+    """An executable that starts unoptimised, and tunes itself once it has executed for about as long as tuning takes.
 
     So a short run never pays for tuning, and a long one pays at most twice what it would with foresight.
     """
 
-    def __init__(self, program: Program, *, unoptimised: bool = False) -> None:
+    def __init__(self, program: Program) -> None:
         program = vectorised(program)
         kernels = kernels_of(_usual(program))
         size = sum(kernel.size for kernel in kernels)
-        unoptimised |= size > _LONG_PROGRAM
-        super().__init__(program, unoptimised=unoptimised)
+        super().__init__(program, unoptimised=True)
         self._program, self._tuning = program, Tuning(program, simd=True)
-        self.executed, operations = self._tuning.executed, max(self._tuning.compiled, unoptimised * size)
+        self.executed, operations = self._tuning.executed, max(self._tuning.compiled, size)
         # This only decides when to tune, so it does no harm if another program has the same key.
         self._key = "tuned", sorted(kernel.name for kernel in kernels), self.executed
         self._debt = Debt(operations // _DISCOUNT if is_stored(self._key) else operations)

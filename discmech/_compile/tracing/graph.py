@@ -12,7 +12,7 @@ from ..._checks import Array
 from ..clock import report
 from ..lock import locked
 from ..reuse import Recent, fingerprint, stored
-from .symbol import SX, Symbol, choose, column, elements
+from .symbol import SX, Symbol, choose, column, dense, elements, stacked
 
 #: Operations whose result is constant between jumps.
 STEPS = {ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_NOT, ca.OP_AND, ca.OP_OR}
@@ -34,7 +34,7 @@ class Node(NamedTuple):
 
 def simplified(inputs: SX, outputs: SX) -> ca.Function:
     """The function in which no subexpression is repeated, and each work slot is one node."""
-    return ca.Function("f", [inputs], [ca.cse(ca.densify(outputs))], {"live_variables": False})
+    return ca.Function("f", [inputs], [ca.cse(dense(outputs))], {"live_variables": False})
 
 
 class Graph:
@@ -70,7 +70,7 @@ class Graph:
 
     def values(self, inputs: SX) -> list[Symbol]:
         """Every node's expression, with `inputs` in place of the graph's own."""
-        entries = elements(ca.densify(inputs))
+        entries = elements(dense(inputs))
         values: list[Symbol] = []
         for node in self.nodes:
             if node.op == ca.OP_INPUT:
@@ -99,7 +99,7 @@ def _partials(op: int, arity: int) -> Any:
 
 
 def free_symbols(expression: SX) -> SX:
-    return ca.vertcat(ca.SX(0, 1), *ca.symvar(expression))
+    return stacked(ca.symvar(expression))
 
 
 def read_by(expression: SX, candidates: SX) -> list[int]:

@@ -7,7 +7,7 @@ User code never sees a CasADi `SX`: `float(x)` and `math.sin(x)` would silently 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, NoReturn, TypeAlias
@@ -21,7 +21,9 @@ SX: TypeAlias = ca.SX
 #: An expression, or a number in its place.
 Operand: TypeAlias = SX | float
 _LOGIC = {ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_AND, ca.OP_OR, ca.OP_NOT}
-
+#: The plain types come first, since the test for an abstract one is slow.
+_NUMBERS = (float, int, np.bool_, Real)
+_ARRAYS = (np.ndarray, list, tuple)
 
 #: What takes the place of some of NumPy's functions. `functions.py`, which is written with these symbols, fills it.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -39,7 +41,7 @@ def expression(x: Any) -> SX:
     """The scalar `SX` of a symbol or a number."""
     if isinstance(x, Symbol):
         return x.sx
-    if isinstance(x, Real | np.bool_):
+    if isinstance(x, _NUMBERS):
         return ca.SX(float(x))
     if isinstance(x, np.ndarray) and x.ndim == 0:
         return expression(x.item())
@@ -51,10 +53,22 @@ def elements(x: SX) -> list[SX]:
     return x.elements()  # type: ignore[return-value]
 
 
+# Each call of one of CasADi's overloaded functions costs as much as ten tests like these, however little it does.
+def dense(x: SX) -> SX:
+    return x if x.is_dense() else ca.densify(x)
+
+
+def stacked(columns: Sequence[SX]) -> SX:
+    """One below the other. Of none, it is an empty `SX`."""
+    if len(columns) == 1 and isinstance(columns[0], ca.SX) and columns[0].is_column():
+        return columns[0][:]  # a copy, since an SX can be changed in place
+    return ca.vertcat(ca.SX(0, 1), *columns) if columns else ca.SX(0, 1)
+
+
 def symbols(sx: SX, shape: tuple[int, ...]) -> Any:
     """Wrap a column of `SX` as an array of that shape, or as one symbol if the shape is ()."""
     flat = np.empty(sx.numel(), dtype=object)
-    flat[:] = [Symbol(entry) for entry in elements(ca.densify(sx))]
+    flat[:] = [Symbol(entry) for entry in elements(dense(sx))]
     return flat.reshape(shape).view(SymbolArray) if shape else flat[0]
 
 
@@ -65,7 +79,7 @@ def symbolic(value: Any) -> Any:
 
 def column(value: Any) -> SX:
     """Flatten symbols and numbers, in arrays and lists nested in any way, into a column of `SX`."""
-    return ca.vertcat(ca.SX(0, 1), *map(expression, _entries(value)))
+    return stacked([expression(x) for x in _entries(value)])
 
 
 def _entries(value: Any) -> Iterator[Any]:
@@ -304,7 +318,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any
 
     def apply(self: Any, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
-        return (ufunc if isinstance(other, np.ndarray | list | tuple) else scalar)(*operands)
+        return (ufunc if isinstance(other, _ARRAYS) else scalar)(*operands)
 
     return apply
 

@@ -15,13 +15,13 @@ import numpy as np
 from ..._checks import Array, Indices
 from ..._compile.ir.memory import View
 from ..._compile.tracing.graph import evaluate
-from ..._compile.tracing.symbol import SX
+from ..._compile.tracing.symbol import SX, stacked
 from ..._errors import ModelError
 from ..._model.layout import Layout
 from ..symbols import Step
 from .parts import parts_of_lagrangian
 from .rules import SHORT_STEPS, Derivatives, approaches
-from .traced import Formula, Traced, generic, stacked
+from .traced import Formula, Traced, generic
 
 
 def _rest(rule: Traced) -> tuple[SX, list[SX]]:

@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from ..._checks import Array
-from ..._compile.tracing.symbol import SX, elements
+from ..._compile.tracing.symbol import SX, elements, stacked
 from ..._errors import ModelError
 from ..._model.bound import BoundTerm
 from ..._model.layout import Layout
@@ -16,7 +16,7 @@ from ..._model.model import pull_back
 from ..symbols import Step
 from .parts import calls_of, kinetic_term, part_of
 from .rules import SMALL, Derivatives, Rule, determines_stages, fractions, inertia_of
-from .traced import Evaluation, Traced, stacked
+from .traced import Evaluation, Traced
 
 
 def _dependence(rule: Traced, vectors: Sequence[SX]) -> SX:

@@ -12,12 +12,12 @@ import casadi as ca
 import numpy as np
 
 from ..._checks import Array
-from ..._compile.tracing.symbol import SX
+from ..._compile.tracing.symbol import SX, stacked
 from ..._errors import ModelError
 from ..._model.bound import BoundTerm
 from ..._model.model import Model, TracedTerm
 from .rules import SHORT_STEPS, approaches
-from .traced import Evaluation, Traced, stacked
+from .traced import Evaluation, Traced
 
 
 def _names(terms: Sequence[TracedTerm]) -> Iterator[str]:

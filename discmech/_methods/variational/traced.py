@@ -15,15 +15,11 @@ import numpy as np
 
 from ..._checks import Array, Indices
 from ..._compile.tracing.graph import evaluate
-from ..._compile.tracing.symbol import SX, Symbol, Untraceable, column, symbols
+from ..._compile.tracing.symbol import SX, Symbol, Untraceable, column, stacked, symbols
 from ..._compile.tracing.trace import capital, named_arguments, trace
 from ..._errors import ModelError, unknown
 
 Shape = tuple[int, ...]
-
-
-def stacked(columns: Sequence[SX]) -> SX:
-    return ca.vertcat(ca.SX(0, 1), *columns)
 
 
 def generic(count: int) -> Array:
