@@ -1,4 +1,6 @@
+import gc
 import os
+import shutil
 import signal
 import tempfile
 
@@ -6,6 +8,8 @@ import matplotlib
 import matplotlib.pyplot as plt
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+from discmech._compile.disk import ROOM
 
 # A process that a shell starts in the background inherits an order to ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -21,14 +25,25 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+RAM = "/dev/shm"
 
 
 def pytest_configure(config):
     """The suite starts with an empty cache of its own, which its workers and the processes that they start share."""
     if not hasattr(config, "workerinput"):
-        folder = tempfile.TemporaryDirectory(prefix="discmech-tests-", ignore_cleanup_errors=True)
+        # It gets some 100,000 small files. On a slow disk, deleting those takes minutes.
+        in_memory = os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 4 * ROOM
+        parent = RAM if in_memory else None
+        folder = tempfile.TemporaryDirectory(prefix="discmech-tests-", dir=parent, ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
         os.environ["DISCMECH_CACHE"] = folder.name
+
+
+def pytest_collection_finish():
+    """Compiling makes many small objects, and each full collection would visit every module and every test again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)
