@@ -41,7 +41,7 @@ class Checkpoint:
         shapes = {name: values.shape for name, values in carried.items()}
         same = shapes == {name: values.shape for name, values in self.carried.items()}
         # Only a `Stepper` carries that field. An untraced one has no samples of its step, and nor has an older file.
-        if same and "singular" in carried and not (len(settings) and len(self.settings)):
+        if same and "regular" in carried and not (len(settings) and len(self.settings)):
             return True
         if not same or len(settings) != len(self.settings):
             return False
