@@ -20,6 +20,7 @@ from .._errors import ModelError, StepError
 from .._methods.method import Method
 from .._model.layout import PeakReader
 from .._problem.control import Controller, controlled
+from .._problem.events import named
 from .._problem.problem import Problem, altered, guards_of, initial_state, started_at
 from .._problem.system import as_system, bound
 from .._results.records import unpack
@@ -63,9 +64,8 @@ class Engine:
         self._motion = motion = begin(plain, method, abs(grid.h), span.t_end, None, states=False)[0]
         refuse_scheme(problem, method, motion)
 
-        scheme, names = motion.scheme, [event.name or f"event {k}" for k, event in enumerate(problem.events)]
-        pairs = zip(problem.events, guards_of(problem), strict=False)
-        events = {name: pair for name, pair in zip(names, pairs, strict=True) if pair[0].handler}
+        scheme, pairs = motion.scheme, zip(named(problem.events), guards_of(problem), strict=False)
+        events = {name: (event, guard) for (name, event), guard in pairs if event.handler}
         with compiling():
             sampler = problem.controller and CompiledSampler(problem.controller, scheme, own)
             sample = sampler.programs.sample if sampler else []

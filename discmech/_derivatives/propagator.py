@@ -14,7 +14,7 @@ from .._model.terms import state_arguments
 from .._multibody.contact.compliant.contacts import PointContact
 from .._multibody.lowering import depends_on_time
 from .._multibody.parts import parts_of
-from .._problem.events import Event
+from .._problem.events import Event, named
 from .._problem.problem import Problem, altered, guards_of, model_of
 from .._problem.system import bound
 from .._results.grid import Grid
@@ -141,9 +141,9 @@ def drive(problem: Problem) -> str | None:
     for term in (*model.equations, *guards):
         if depends_on_time(term):
             return term.name(0)
-    for k, event in enumerate(problem.events):
+    for name, event in named(problem.events):
         if event.handler:
-            label = f"the event {event.name or f'event {k}'!r}"
+            label = f"the event {name!r}"
             state = state_arguments(event.handler, label) if model.hamiltonian else ("q", "v")
             names = {"t", *model.parameters, *model.rates}
             if not event.function or "t" in named_arguments(event.handler, label, state, names):

@@ -96,11 +96,15 @@ class Event(Portable):
         return f"<Event {self.name!r}>" if self.name else "<Event>"
 
 
+def named(events: Sequence[Event]) -> list[tuple[str, Event]]:
+    """Each with what results and messages call it. One with no name is called by its place."""
+    return [(event.name or f"event {k}", event) for k, event in enumerate(events)]
+
+
 def triggers(events: Sequence[Event], system: BoundModel, traced: Sequence[TracedTerm | None] = ()) -> list[Trigger]:
-    """The events' triggers, whose functions may be `traced` already. One with no name is called by its place."""
+    """The events' triggers, whose functions may be `traced` already."""
     found: list[Trigger] = []
-    for k, event in enumerate(events):
-        name = event.name or f"event {k}"
+    for k, (name, event) in enumerate(named(events)):
         if any(name == other.name for other in found):
             raise ModelError(f"Two events have the name {name!r}.")
         guards = traced[k] if traced else None

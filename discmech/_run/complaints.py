@@ -9,6 +9,7 @@ from .._compile.ir.failures import Failure, NotConverged, NotFinite
 from .._compile.tracing.trace import capital
 from .._methods.method import Method
 from .._multibody.flat_wheels import flat_wheel_advice
+from .._problem.events import named
 from .._problem.problem import Problem, initial_state, model_of
 from .events.event_step import Chatter
 
@@ -18,7 +19,7 @@ _HUGE = 1e12
 
 def stopped_at_once(problem: Problem, name: str | None, steps: float) -> list[str]:
     """The warning, if the event of that name stopped the run after so few `steps` that it must have begun on zero."""
-    crossings = [event.name or f"event {k}" for k, event in enumerate(problem.events) if event.function]
+    crossings = [label for label, event in named(problem.events) if event.function]
     if name not in crossings or abs(steps) > 1e-5:
         return []
     return [
