@@ -10,7 +10,7 @@ from .. import _checks, forces, joints, shapes
 from .._errors import unknown
 from .._multibody import rotations
 from .._multibody.body import Body
-from .._multibody.joints import Joint
+from .._multibody.joint import Joint
 from .._multibody.mechanism import Mechanism
 from .._problem.problem import Problem
 from . import MOST_BODIES

@@ -23,7 +23,7 @@ from .._compile.tracing.trace import named_arguments, trace
 from .._errors import ModelError
 from . import rotations
 from .frames import Frame, JointFrames
-from .joints import Joint, Pose
+from .joint import Joint, Pose
 
 #: Gauss-Newton steps from the last coordinates, and then the steps that derivatives see.
 _SEARCH, _POLISH = 4, 3

@@ -12,7 +12,7 @@ from .._compile.tracing.graph import operate
 from .._compile.tracing.symbol import SX, Symbol, column, elements, symbols
 from .._model.originals import UsersTerm
 from .frames import JointFrames
-from .joints import Joint
+from .joint import Joint
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,8 @@ from .elements import Element
 from .flat_wheels import flat_wheels, largest_swing
 from .frames import Frame
 from .grouping import Traced, grouped
-from .joints import Free, Joint, Revolute
+from .joint import Joint
+from .joints import Free, Revolute
 from .limits import passed_limits
 from .monitors import monitor
 from .motions import frame_notes

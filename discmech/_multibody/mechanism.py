@@ -31,7 +31,7 @@ from .couplings import Motor
 from .description import as_card, as_line
 from .elements import Constraint, Force, Potential, Velocity
 from .grouping import originals_of
-from .joints import Joint
+from .joint import Joint
 from .jointspace.interface import JointSpace
 from .jointspace.placing import assemble, by_joint, checked_vector
 from .limits import check_stops

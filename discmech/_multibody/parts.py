@@ -23,7 +23,8 @@ from .body import GROUND, Body
 from .contact.compliant.contacts import Contact
 from .couplings import Motor
 from .elements import Centres, Constraint, Element, Force, Potential, Velocity
-from .joints import Joint, Revolute
+from .joint import Joint
+from .joints import Revolute
 from .shapes import Shape
 from .stops import JointLimit
 from .topology import Topology

@@ -10,7 +10,7 @@ from .. import _checks
 from .._errors import ModelError
 from .elements import Element, Force, Potential
 from .forces import Signal, each_coordinate, not_negative, with_signals
-from .joints import Joint
+from .joint import Joint
 
 #: An end that is infinite is put this far away, since parameters are finite.
 _FAR = 1e30

@@ -17,7 +17,7 @@ from .._errors import ModelError
 from .._model.terms import Term
 from .._multibody import rotations
 from .._multibody.body import Body
-from .._multibody.joints import Joint
+from .._multibody.joint import Joint
 from .._multibody.mechanism import Mechanism
 from .._problem.problem import Problem
 from .._problem.system import System, as_system, bound

@@ -6,7 +6,8 @@ import casadi as ca
 
 from ..._compile.tracing.symbol import SX, column, symbols
 from .. import rotations
-from ..joints import Cylindrical, Joint, Prismatic, Revolute, Screw
+from ..joint import Joint
+from ..joints import Cylindrical, Prismatic, Revolute, Screw
 from . import spatial
 
 

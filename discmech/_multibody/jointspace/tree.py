@@ -20,7 +20,8 @@ from ..._model.model import Model
 from .. import rotations
 from ..body import GROUND
 from ..custom import Custom
-from ..joints import Distance, Free, Joint
+from ..joint import Joint
+from ..joints import Distance, Free
 from ..parts import Parts, parts_of
 from ..topology import Topology
 from .mobilizer import Mobilizer

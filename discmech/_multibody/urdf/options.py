@@ -11,7 +11,7 @@ from ..._errors import ModelError
 from ..elements import Force, Potential
 from ..forces import JointDamper, Signal
 from ..friction import JointFriction
-from ..joints import Joint
+from ..joint import Joint
 from ..stops import JointLimit
 from .document import Tag
 from .links import Pose

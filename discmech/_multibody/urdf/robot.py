@@ -20,7 +20,8 @@ from ..couplings import Gear, Prescribed
 from ..elements import Constraint
 from ..forces import Signal, not_negative
 from ..friction import THRESHOLD
-from ..joints import Free, Joint, Planar, Prismatic, Revolute, Weld
+from ..joint import Joint
+from ..joints import Free, Planar, Prismatic, Revolute, Weld
 from ..mechanism import Mechanism
 from ..parts import unique_names
 from . import document, links
