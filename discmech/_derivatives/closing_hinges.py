@@ -10,7 +10,6 @@ import numpy as np
 from .._checks import Array, Indices
 from .._compile.ir.memory import View
 from .._compile.ir.program import Clear, Program
-from .._compile.tracing.graph import read_by
 from .._model.model import TracedTerm
 from .._multibody.joints import Prismatic
 from .._multibody.jointspace.tree import Tree
@@ -77,7 +76,7 @@ class ClosingHinges:
         tree, first = self._tree, self._tree.parts.first_discrete_state
         if not (spatial := [k for k, signs in self._signs.items() if signs is None]):
             return {}
-        read = {tap for term in terms for tap in _taps_read(term).ravel().tolist()}
+        read = {tap for term in terms for tap in term.taps_read.ravel().tolist()}
         return {
             list(tree.parts.joint_names)[k]: np.array(
                 [tree.first[link] + i for link, _ in _loop(tree, k) for i in tree.kinds[link]._angles], dtype=np.int64
@@ -85,13 +84,6 @@ class ClosingHinges:
             for k in spatial
             if not read.isdisjoint(range(first[k], first[k + 1], 3))
         }
-
-
-def _taps_read(term: TracedTerm) -> Indices:
-    if term.taps is None:
-        return np.zeros(0, dtype=np.int64)
-    arguments = term.function.sx_in()
-    return term.taps[:, read_by(term.function(*arguments), arguments[4][term.own.shape[1] :, :])]
 
 
 def uncounted_turns(uncounted: dict[str, Indices], changes: Array) -> list[str]:

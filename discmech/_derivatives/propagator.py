@@ -12,7 +12,6 @@ from .._errors import ModelError
 from .._methods.method import Method
 from .._model.terms import state_arguments
 from .._multibody.contact.compliant.contacts import PointContact
-from .._multibody.lowering import depends_on_time
 from .._multibody.parts import parts_of
 from .._problem.events import Event, named
 from .._problem.problem import Problem, altered, guards_of, model_of
@@ -139,7 +138,7 @@ def drive(problem: Problem) -> str | None:
     model = model_of(problem)
     guards = [x for x, event in zip(guards_of(problem), problem.events, strict=False) if x and event.handler]
     for term in (*model.equations, *guards):
-        if depends_on_time(term):
+        if term.reads_time:
             return term.name(0)
     for name, event in named(problem.events):
         if event.handler:

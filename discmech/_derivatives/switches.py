@@ -58,8 +58,7 @@ def thresholds(model: Model) -> dict[str, str]:
     for term in filter(has_switches, model.equations) if names else ():
         if model.mechanism and term.owners is not None and term.owners[0] in model.mechanism.contacts:
             continue
-        arguments = term.function.sx_in()
-        value, shared = term.function(*arguments), arguments[3]
+        value, (*_, shared, _) = term.expression()
         for k in read_by(value, shared):
             if ca.jacobian(value, shared[k]).is_zero():
                 found[names[k]] = (

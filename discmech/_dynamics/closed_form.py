@@ -34,9 +34,9 @@ def _transformed(model: Model) -> Model:
     if not is_quadratic(model):
         raise NoLagrangian("H is not quadratic in p")
     for force in model.forces:
-        if force.of_momentum and _reads_second_argument(force):
+        if force.of_momentum and force.reads_velocity:
             raise NoLagrangian(f"{force.name(0)} takes p, not v")
-    kinetic = [term for term in model.lagrangian if _reads_second_argument(term)]
+    kinetic = [term for term in model.lagrangian if term.reads_velocity]
     potentials = [term for term in model.lagrangian if term not in kinetic]
     sums = _disjoint_sums(model, kinetic)
     if sum(term.on.size for term in sums) < model.blocks:
@@ -48,11 +48,6 @@ def _transformed(model: Model) -> Model:
         forces=[replace(term, of_momentum=False) if term.of_momentum else term for term in model.forces],
         hamiltonian=False,
     )
-
-
-def _reads_second_argument(term: TracedTerm) -> bool:
-    arguments = term.function.sx_in()
-    return bool(ca.depends_on(term.function(*arguments), arguments[1]))
 
 
 def _transform(minus_H: SX, q: SX, p: SX, t: SX) -> SX:

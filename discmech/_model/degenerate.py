@@ -18,8 +18,8 @@ LINEAR = "a Lagrangian that is linear in v"
 
 
 def _of(term: TracedTerm, find: Callable[[SX, SX, SX, SX], T]) -> T:
-    arguments = term.function.sx_in()
-    return find(term.function(*arguments), *arguments[:3])
+    value, arguments = term.expression()
+    return find(value, *arguments[:3])
 
 
 def is_first_order(model: Model) -> bool:
@@ -28,7 +28,7 @@ def is_first_order(model: Model) -> bool:
         return False
     if any(_of(term, lambda L, q, v, t: read_by(momentum(L, q, v, t), v)) for term in model.lagrangian):
         return False
-    return any(_of(term, lambda L, q, v, t: ca.depends_on(L, v)) for term in model.lagrangian)
+    return any(term.reads_velocity for term in model.lagrangian)
 
 
 def marked(model: Model) -> Model:

@@ -47,9 +47,9 @@ def has_switches(term: TracedTerm) -> bool:
 def _may_jump(term: TracedTerm, *, shown: bool = False) -> bool:
     if term.continuous or not has_switches(term):
         return False
-    arguments = term.function.sx_in()
+    value, arguments = term.expression()
     x, n = ca.vertcat(*arguments), arguments[0].numel()
-    graph = Graph(x, term.function(*arguments))
+    graph = Graph(x, value)
     switches = _switches(graph, n, angles=_has_angles(term))
     if not switches:
         return False

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from .._checks import Array, Indices
 from .._compile.lock import compiling
 from .._compile.reuse import Recent, fingerprint
-from .._compile.tracing.graph import evaluate
+from .._compile.tracing.graph import evaluate, read_by
 from .._compile.tracing.symbol import SX
 from .._portable import Reusable
 from .auxiliary import AuxiliaryStates
@@ -103,6 +103,35 @@ class TracedTerm(Memo):
         """What gives a constraint's rows of G = ∂g/∂q, or of A."""
         return velocity_jacobian if self.nonholonomic else jacobian
 
+    def expression(self) -> tuple[SX, list[SX]]:
+        """Its value as an expression, and the function's five arguments that this is in."""
+        arguments = self.function.sx_in()
+        return self.function(*arguments), arguments
+
+    def _reads(self, argument: int) -> bool:
+        def find() -> bool:
+            value, arguments = self.expression()
+            return bool(ca.depends_on(value, arguments[argument]))
+
+        return self.memo(("reads", argument), find)
+
+    @property
+    def reads_velocity(self) -> bool:
+        """Or the momentum, if it takes that."""
+        return self._reads(1)
+
+    @property
+    def reads_time(self) -> bool:
+        return self._reads(2)
+
+    @property
+    def taps_read(self) -> Indices:
+        """For each instance, those of its `taps` that the value depends on."""
+        if self.taps is None:
+            return self.on[:, :0]
+        value, arguments = self.expression()
+        return self.taps[:, read_by(value, arguments[4][self.own.shape[1] :, :])]
+
     @property
     def reads_auxiliary(self) -> bool:
         """Whether its value depends on them. A function that takes any keyword is given them all."""
@@ -123,15 +152,15 @@ class TracedTerm(Memo):
 
     def _with_symbols_of_z(self) -> tuple[list[SX], SX, SX]:
         assert self.auxiliary is not None
-        arguments = self.function.sx_in()
-        return arguments, self.function(*arguments), arguments[4][arguments[4].numel() - self.auxiliary.shape[1] :, :]
+        value, arguments = self.expression()
+        return arguments, value, arguments[4][arguments[4].numel() - self.auxiliary.shape[1] :, :]
 
     def derive(self, derivation: Derivation) -> TracedTerm:
         """The term whose result is the derivation's, with a matrix flattened by rows."""
 
         def function() -> ca.Function:
-            arguments = self.function.sx_in()
-            result = derivation(self.function(*arguments), *arguments[:3])
+            value, arguments = self.expression()
+            result = derivation(value, *arguments[:3])
             return ca.Function("term", arguments, [ca.densify(ca.vec(result.T))])
 
         def build() -> TracedTerm:
@@ -316,6 +345,11 @@ class Model(Reusable, Memo):
         return [*self.lagrangian, *self.all_constraints, *self.forces, *self.rates.values()]
 
     @property
+    def reads_time(self) -> bool:
+        """Whether L, a constraint or a force does."""
+        return any(term.reads_time for term in (*self.lagrangian, *self.all_constraints, *self.forces))
+
+    @property
     def forces_read_auxiliary(self) -> bool:
         return any(term.reads_auxiliary for term in self.forces)
 
@@ -367,6 +401,10 @@ def velocity(minus_H: SX, q: SX, p: SX, t: SX) -> SX:
 
 def negative(f: SX, q: SX, v: SX, t: SX) -> SX:
     return -f
+
+
+def at_rest(f: SX, q: SX, v: SX, t: SX) -> SX:
+    return ca.substitute(f, v, ca.SX.zeros(v.shape))
 
 
 def mass_matrix(L: SX, q: SX, v: SX, t: SX) -> SX:

@@ -15,9 +15,8 @@ from .model import Model, TracedTerm
 
 def as_velocity_constraint(term: TracedTerm) -> TracedTerm:
     """The term, marked as one of a model's `velocity_constraints`. Each of its rows must be affine in v."""
-    arguments = term.function.sx_in()
-    q, v, t = arguments[:3]
-    for row, f in enumerate(ca.vertsplit(term.function(*arguments))):
+    value, (q, v, t, *_) = term.expression()
+    for row, f in enumerate(ca.vertsplit(value)):
         A = ca.jacobian(f, v)
         if ca.depends_on(A, v) or _steps_with(f, v):
             raise ModelError(

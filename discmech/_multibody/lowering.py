@@ -154,10 +154,10 @@ class Lowering:
     def _elements(self) -> tuple[list[list[TracedTerm]], list[str]]:
         """The terms of the potentials, forces and both kinds of constraint, and the names of those that do work."""
         parts = self._parts
-        kinds = [
-            (parts.potentials, as_potential, depends_on_time),
+        kinds: list[tuple[list[Use], Any, Callable[[TracedTerm], bool]]] = [
+            (parts.potentials, as_potential, lambda term: term.reads_time),
             (parts.forces, as_force, lambda term: True),
-            (parts.constraints, as_constraint, depends_on_time),
+            (parts.constraints, as_constraint, lambda term: term.reads_time),
             (parts.velocity_constraints, as_equations, _has_offset),
         ]
         groups = [
@@ -202,8 +202,10 @@ class Lowering:
         widths = [3, self._parametrisation.size - 3]
         weight = np.repeat(np.column_stack([mass, inertia]), widths, axis=1)
         lacking = np.column_stack([parts.masses == 0, moments[:, 0] <= _THIN * moments[:, 2]])
-        floor = PRIMAL_REGULARISATION * weight * np.repeat(lacking, widths, axis=1)
-        return weight + np.repeat(self._armatures() * [1, 3 * self._parametrisation.weight], widths, axis=1), floor
+        regularisation = PRIMAL_REGULARISATION * weight * np.repeat(lacking, widths, axis=1)
+        return weight + np.repeat(
+            self._armatures() * [1, 3 * self._parametrisation.weight], widths, axis=1
+        ), regularisation
 
     def _armatures(self) -> Array:
         """For each body, the sum of the armatures of its sliders, and that of its hinges."""
@@ -282,11 +284,6 @@ class Lowering:
 
 def _holds(joint: Joint) -> bool:
     return joint._size < Free._size
-
-
-def depends_on_time(term: TracedTerm) -> bool:
-    arguments = term.function.sx_in()
-    return bool(ca.depends_on(term.function(*arguments), arguments[2]))
 
 
 def _has_offset(term: TracedTerm) -> bool:

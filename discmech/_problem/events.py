@@ -141,7 +141,7 @@ def _guard(event: Event, label: str, system: BoundModel) -> TracedTerm:
             raise ModelError(f"{capital(label)} names bodies or joints, and only a Mechanism has those.")
         if term.width != 1:
             raise ModelError(f"{capital(label)} must return one number, but it returns {term.width}.")
-        if term.function(*term.function.sx_in()).op() in STEPS:
+        if term.expression()[0].op() in STEPS:
             raise ModelError(
                 f"{capital(label)} returns a comparison or a sign. Return what crosses zero, such as x - 1 for x > 1."
             )

@@ -13,7 +13,7 @@ from .._dynamics.bound_model import BoundModel
 from .._dynamics.equations import dynamics_of
 from .._methods.method import Method
 from .._model.jumps import has_switches, may_jump
-from .._model.model import Model, mass_matrix
+from .._model.model import mass_matrix
 from .._multibody.contact.compliant.contacts import HertzContact
 from .._multibody.parts import parts_of
 from .._multibody.stops import JointLimit
@@ -63,7 +63,7 @@ def _lost_energy(problem: Problem, method: Method, h: float, store: Store) -> It
         return
     kinetic = np.maximum(kinetic, 0)
     least = kinetic.sum() / len(kinetic) + 1e-10 * abs(energy[0])
-    if not error.max() > least or model.memo(_depends_on_time, lambda: _depends_on_time(model)):
+    if not error.max() > least or model.reads_time:
         return
     if not _unforced(bound(problem.system), store):
         return
@@ -142,12 +142,6 @@ def _unforced(system: BoundModel, store: Store) -> bool:
             return False
     acts = (term.evaluate(*state, system.shared).any() for state in states() for term in model.forces)
     return not model.forces or not (any(acts) or any(map(has_switches, model.forces)))
-
-
-def _depends_on_time(model: Model) -> bool:
-    terms = (*model.lagrangian, *model.all_constraints, *model.forces)
-    functions = [(term.function, term.function.sx_in()) for term in terms]
-    return any(ca.depends_on(function(*arguments), arguments[2]) for function, arguments in functions)
 
 
 def _diagonal(L: SX, q: SX, v: SX, t: SX) -> SX:

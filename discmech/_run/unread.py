@@ -62,5 +62,5 @@ def _read_by(terms: Iterable[TracedTerm], system: BoundModel) -> set[str]:
 
 
 def _entries_read(term: TracedTerm) -> list[int]:
-    arguments = term.function.sx_in()
-    return read_by(term.function(*arguments), arguments[3])
+    value, arguments = term.expression()
+    return read_by(value, arguments[3])

@@ -7,17 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-import casadi as ca
 import numpy as np
 
 from .._checks import Array
-from .._compile.lock import compiling
-from .._compile.tracing.symbol import SX
 from .._dynamics.formulation import formulation_of
 from .._dynamics.state import State, fibre_rate
 from .._errors import ModelError, StepError
 from .._methods.scheme import DISCRETE_STATES
-from .._model.model import Derivation, TracedTerm, rate
+from .._model.model import Derivation, TracedTerm, at_rest, rate
 from .._problem.problem import Problem, initial_state, left_alone, model_of, started_at
 from .._problem.system import bound
 from .._results.trajectory import Trajectory
@@ -88,10 +85,6 @@ def at_equilibrium(problem: Problem) -> bool:
     return not a.any()
 
 
-def _at_rest(f: SX, q: SX, v: SX, t: SX) -> SX:
-    return ca.substitute(f, v, ca.SX.zeros(v.shape))
-
-
 class Conservation:
     """Judged from the continuous equations, at some states of one problem."""
 
@@ -113,17 +106,12 @@ class Conservation:
     def driven(self) -> bool:
         """Whether a velocity constraint A v + b = 0 has a b at any of the states, as on a moving floor."""
         terms = self._model.velocity_constraints
-        return any(self._values(state, term, _at_rest).any() for state in self._states for term in terms)
+        return any(self._values(state, term, at_rest).any() for state in self._states for term in terms)
 
-    @cached_property
+    @property
     def timed(self) -> bool:
         """Whether anything depends on the time."""
-        model = self._model
-        with compiling():
-            pairs = [
-                (p.function, p.function.sx_in()) for p in (*model.lagrangian, *model.all_constraints, *model.forces)
-            ]
-            return any(ca.depends_on(function(*arguments), arguments[2]) for function, arguments in pairs)
+        return self._model.reads_time
 
     @cached_property
     def energy_scale(self) -> float:

@@ -14,12 +14,10 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import casadi as ca
 import numpy as np
 
 from .. import _checks
 from .._checks import Array
-from .._compile.lock import compiling
 from .._dynamics.bound_model import BoundModel
 from .._errors import ModelError
 from .._methods import action, registry
@@ -157,11 +155,7 @@ def _require_conservative(problem: Problem) -> None:
     causes = ["events"] * bool(problem.events) + ["a controller"] * bool(problem.controller)
     causes += ["rigid contact or motors"] * model.rigid
     causes += [f"forces ({term.name(0)})" for term in model.forces[:1]]
-    with compiling():
-        for term in (*model.lagrangian, *model.constraints):
-            arguments = term.function.sx_in()
-            if ca.depends_on(term.function(*arguments), arguments[2]):
-                causes.append(f"a dependence on t (in {term.name(0)})")
+    causes += [f"a dependence on t (in {x.name(0)})" for x in (*model.lagrangian, *model.constraints) if x.reads_time]
     if causes:
         raise ModelError(f"Only a conservative problem has a modified energy, and this one has {causes[0]}.")
 

@@ -10,7 +10,6 @@ import numpy as np
 from ..._checks import Indices
 from ..._compile.ir.memory import View
 from ..._compile.ir.program import Clear, If, Program
-from ..._compile.tracing.graph import read_by
 from ..._compile.tracing.symbol import column, symbols
 from ..._model.layout import Layout
 from ..._model.model import TracedTerm
@@ -51,10 +50,7 @@ def count_turns(tree: Tree, layout: Layout, configuration: View) -> Program:
 
 def _counted_by(term: TracedTerm, parts: Parts) -> Indices:
     """The joints whose counts of turns it reads. Their rates need only the cosines and sines that follow those."""
-    if term.taps is None or not term.taps.size:
-        return np.zeros(0, dtype=np.int64)
-    *_, own = inputs = term.function.sx_in()
-    taps, first = term.taps[:, read_by(term.function(*inputs), own[-term.taps.shape[1] :])], parts.first_discrete_state
+    taps, first = term.taps_read, parts.first_discrete_state
     joints = np.searchsorted(first, taps := taps[taps < first[-1]], side="right") - 1
     return np.asarray(joints[(taps - first[joints]) % 3 == 0])
 

@@ -21,7 +21,7 @@ from ..._compile.tracing.symbol import SX
 from ..._dynamics.state import fibre_rate
 from ..._methods.scheme import Scheme
 from ..._model.bound import BoundTerm
-from ..._model.model import Derivation, TracedTerm, jacobian, rate
+from ..._model.model import Derivation, TracedTerm, jacobian, rate, velocity_jacobian
 from ..._problem.triggers import Moment, Trigger
 
 #: A guard that is past zero by this share of a step's change, where it was located, has jumped there.
@@ -47,7 +47,7 @@ class Guards:
         self.acts: Mask = np.repeat([bool(x.handler) for x in triggers], counts)
         self.stops: Mask = np.repeat([x.stops for x in triggers], counts)
         self.barriers: Mask = np.repeat([bool(x.barrier) for x in triggers], counts)
-        self.on_velocity: Mask = np.repeat([bool(x.guards and reads_velocity(x.guards)) for x in triggers], counts)
+        self.on_velocity: Mask = np.repeat([bool(x.guards and x.guards.reads_velocity) for x in triggers], counts)
 
     def trigger(self, guard: int) -> Trigger:
         return self._triggers[int(self.owners[guard])]
@@ -163,17 +163,9 @@ def has_crossed(value: Any, side: Any, slack: Any, direction: Any) -> Any:
     return (side != 0) * (side * direction <= 0) * (side * value <= -slack)
 
 
-def reads_velocity(term: TracedTerm) -> bool:
-    def find() -> bool:
-        arguments = term.function.sx_in()
-        return bool(ca.depends_on(term.function(*arguments), arguments[1]))
-
-    return term.memo(reads_velocity, find)
-
-
 def _reads_more(term: TracedTerm) -> bool:
     """Than the position and the time."""
-    return reads_velocity(term) or term.auxiliary is not None
+    return term.reads_velocity or term.auxiliary is not None
 
 
 def _rates_of_z(moment: Moment) -> Array:
@@ -185,10 +177,6 @@ def _with_scale(g: SX, q: SX, v: SX, t: SX) -> SX:
     # A step's rounding errors in one coordinate are of the size of the largest.
     of_q, of_v = (ca.sum2(ca.fabs(ca.jacobian(g, x))) * ca.norm_inf(x) for x in (q, v))
     return ca.horzcat(g, rate(g, q, v, t), round_off(g), of_q, of_v)
-
-
-def _by_velocity(g: SX, q: SX, v: SX, t: SX) -> SX:
-    return ca.jacobian(g, v)
 
 
 def _by_time(g: SX, q: SX, v: SX, t: SX) -> SX:
@@ -221,10 +209,10 @@ class Gauge:
             rows.append(found(term, _with_scale).reshape(-1, 5))
             if term.of_momentum:  # its second argument is not the rate of q
                 rows[-1][:, 1] = found(term, _by_time).ravel() + along(term, jacobian, moment.v)
-            if accelerating and reads_velocity(term):
+            if accelerating and term.reads_velocity:
                 state = moment.system.at(moment.q.ravel(), moment.fibre.ravel(), moment.t)
                 rows[-1][:, 1] += along(
-                    term, _by_velocity, fibre_rate(state) if term.of_momentum else state.acceleration
+                    term, velocity_jacobian, fibre_rate(state) if term.of_momentum else state.acceleration
                 )
             if term.auxiliary is not None:
                 slopes = term.by_auxiliary.evaluate(moment.q, moment.v, moment.t, moment.system.shared)
