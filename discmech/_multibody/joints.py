@@ -286,6 +286,11 @@ class Screw(_OnAxis):
         if not self._pitch / (2 * np.pi):
             raise ModelError(f"The pitch {self._of} must not be zero. That is a Revolute joint.")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_lead" in state:  # the first release kept the advance for each radian
+            state["_pitch"] = 2 * np.pi * state.pop("_lead")
+        vars(self).update(state)
+
     @property
     def pitch(self) -> float:
         """The length that it advances in each turn."""
