@@ -33,7 +33,7 @@ class JointFriction(Force):
     """
 
     def __init__(self, joint: str, *, effort: Signal, threshold: float = THRESHOLD, name: str | None = None) -> None:
-        effort = not_negative("A JointFriction's effort", effort)
+        self._effort = effort = not_negative("A JointFriction's effort", effort)
         self._threshold = _checks.positive("A JointFriction's threshold", threshold)
         super().__init__(
             **with_signals(_regularised, effort=effort, threshold=self._threshold), joints=[joint], name=name

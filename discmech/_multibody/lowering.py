@@ -32,6 +32,7 @@ from .motions import frame_notes
 from .omissions import colliding_shapes, inertia_advice, moving_joints
 from .parametrisations import DIRECTORS, QUATERNIONS, Parametrisation, to_directors, to_quaternions
 from .parts import Parts, Use
+from .ranges import with_ranges
 from .reactions import constraint_notes, constraint_reports
 from .roles import as_constraint, as_equations, as_force, as_potential
 from .rotations import cross
@@ -104,6 +105,7 @@ class Lowering:
         if parametrisation is QUATERNIONS:
             reports = self._reports(joints) | constraint_reports(parts, [*constraints, *on_velocities])
             model = replace(model, reports=reports, work=accounts)
+        model = with_ranges(model, parts, parametrisation, self._shared)
         return with_contacts(model, parts, parametrisation, self._shared)
 
     def with_masses(self, model: Model) -> Model:

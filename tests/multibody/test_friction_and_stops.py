@@ -183,3 +183,25 @@ def test_a_stop_of_its_own_leaves_the_joints_limit_in_force():
 def test_bad_input_is_refused(message, force):
     with pytest.raises(dm.ModelError, match=message):
         wheel(force())
+
+
+@pytest.mark.parametrize(
+    ("message", "force"),
+    [
+        ("effort must not be negative", JointFriction("axle", effort=lambda t, x: x, name="it")),
+        ("stiffness must not be negative", JointLimit("axle", stiffness=lambda t, x: x, name="it")),
+        ("damping must not be negative", JointLimit("axle", stiffness=1, damping=lambda t, x: x, name="it")),
+        ("lower must not be above upper", JointLimit("axle", stiffness=1, upper=lambda t, x: x - 1, name="it")),
+    ],
+)
+def test_a_bad_value_of_a_function_is_refused(message, force):
+    problem = wheel(force, limits=(-1, 1), parameters={"x": 0.0}).problem(t_end=1)
+    with pytest.raises(dm.ModelError, match=f"'it': {message}, but at t = 0 it is out by 0.25"):
+        problem.replace(parameters={"x": -0.25})
+
+
+def test_a_function_that_leaves_its_range_in_the_run_is_named():
+    problem = wheel(JointFriction("axle", effort=lambda t: 0.5 - t, name="brake")).problem(t_end=1)
+    assert not dm.integrate(problem, "joint-rk4", h=0.1, t_end=0.4).warnings
+    with pytest.warns(dm.ModelWarning, match=r"out of its range.*'brake' \(effort must not be negative"):
+        dm.integrate(problem, "joint-rk4", h=0.1)
