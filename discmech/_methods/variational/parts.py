@@ -15,7 +15,7 @@ from ..._checks import Array
 from ..._compile.tracing.symbol import SX, stacked
 from ..._errors import ModelError
 from ..._model.bound import BoundTerm
-from ..._model.model import Model, TracedTerm
+from ..._model.model import Model, TracedTerm, at_rest
 from .rules import SHORT_STEPS, approaches
 from .traced import Evaluation, Traced
 
@@ -37,10 +37,6 @@ def _kinetic(L: SX, q: SX, v: SX, t: SX) -> SX:
     return ca.dot(v, ca.gradient(L, v)) / 2
 
 
-def _at_rest(L: SX, q: SX, v: SX, t: SX) -> SX:
-    return ca.substitute(L, v, ca.SX.zeros(v.shape))
-
-
 def _apart(terms: Sequence[TracedTerm], wanted: Collection[str]) -> Iterator[TracedTerm]:
     for term in terms:
         if term.owners is None:
@@ -58,7 +54,7 @@ def with_parts_apart(model: Model, of_lagrangian: Collection[str], of_forces: Co
         bodies, *potentials = model.lagrangian
         terms = [replace(bodies.derive(_kinetic), part="kinetic")]
         if model.mechanism.gravity.any():
-            terms.append(replace(bodies.derive(_at_rest), part="gravity"))
+            terms.append(replace(bodies.derive(at_rest), part="gravity"))
         model = replace(model, lagrangian=[*terms, *_apart(potentials, of_lagrangian)])
     if model.mechanism and of_forces:
         model = replace(model, forces=list(_apart(model.forces, of_forces)))
