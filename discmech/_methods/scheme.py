@@ -81,6 +81,8 @@ class Scheme:
     control: StepControl | None = None
     #: With this, a flow's derivatives need not pass through the bodies' coordinates.
     tree_state: TreeState | None = None
+    #: How many trial steps the last step took, if it takes steps of its own. That tells how soon to tune it.
+    trials: View | None = None
     #: Whether a step is read off a solution that does not depend on it, so that any two in turn equal one.
     interpolates = False
     #: A step that is shorter than h divided by this goes out and back, where its rounding errors would be too large.

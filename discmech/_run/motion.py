@@ -255,6 +255,8 @@ class Motion:
         failure, overshot = self._march(last, until, rows)
         if self.k > first.k:
             self._earlier = first
+            if (trials := self.scheme.trials) is not None:
+                self._marching.count(int(self.w[trials.start]) * (self.k - first.k))
         if overshot:
             self.retreat()
         return rows.t[: rows.filled], rows.table[: rows.filled], failure

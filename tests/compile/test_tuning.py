@@ -55,6 +55,13 @@ def test_a_short_run_is_not_tuned_and_a_long_one_is_only_once():
     assert dm.integrate(kepler(), method, h=1e-2, t_end=2e4, save_every=10**9).stats.compile_seconds == 0
 
 
+def test_the_steps_that_a_method_takes_within_h_count_towards_tuning(monkeypatch):
+    counts = []
+    monkeypatch.setattr(tuning.TieredExecutable, "count", lambda self, executions: counts.append(executions))
+    dm.integrate(kepler(), "projected-rk45", h=100, t_end=100)
+    assert max(counts) > 1000
+
+
 @pytest.mark.parametrize("recursive", [False, True])
 def test_instances_go_abreast_only_if_none_reads_what_another_writes(recursive, monkeypatch):
     monkeypatch.setattr(tuning, "_SMALL_PROGRAM", 0)

@@ -90,6 +90,7 @@ class ProjectedScheme(VelocityScheme):
         self._squares = squares = memory.field(), memory.field()
         q, v, stride = layout.coordinates(), layout.coordinates(), self.carry("stride", memory.field(), EVEN)
         k, done, going, accepted, trials, stuck = (memory.field() for _ in range(6))
+        self.trials = trials
         gained = {term: memory.like(work) for term, work in self.work.items()}
 
         solve = dynamics.accelerate()
