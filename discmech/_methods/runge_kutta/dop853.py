@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ _TIGHTEST = 100 * EPSILON
 _WATCH, _SHORTEST = 3000, 1e-7
 #: An absolute tolerance is at least this many rounding errors, and this number, whose square is a number too.
 _ROUNDINGS, _LEAST = 16, 1e-150
+#: How many of the solver's latest steps are kept, and how many numbers their states may have in all.
+_KEPT_STEPS, _KEPT_NUMBERS = 500, 20_000
 
 
 class Dop853(Method):
@@ -74,7 +77,9 @@ class Dop853Scheme(VelocityScheme):
         measure, powers, work = self.powers()
         states, dz, self.noise_of_z = carried_by(self), self.memory.like(self.layout.z), self.memory.like(self.layout.z)
         self.state = np.concatenate([slots_of([self.q, self.v, *([states.z] if states else [])]), work])
-        self.further_rates = np.concatenate([slots_of([dz]), powers])
+        #: Where the equations read the state, but for the work, and where they leave the rates of all of it.
+        self.point = slots_of([self.dynamics.q, self.dynamics.fibre, self.layout.z])
+        self.rates = np.concatenate([slots_of([self.dynamics.v, self.dynamics.x, dz]), powers])
         #: The time, the size of step to try (zero at first), then q, v, any auxiliary states, and the work.
         self.solver = self.carry("solver", self.memory.field(1, 2 + len(self.state)), EVEN)
         self.execute = Executable(
@@ -102,7 +107,9 @@ class _Steps:
         self._longest, self._switched = abs(scheme.h.of(w)[0]), scheme.layout.model.switched
         self._z = slice(2 * self._n, 2 * self._n + scheme.layout.z.size)
         self._cause: Failure | None = None
-        self._latest: dict[bytes, tuple[Any, Callable[[float], Array]]] = {}
+        # The search for an event goes over the same steps many times.
+        room = min(_KEPT_STEPS, 1 + _KEPT_NUMBERS // len(scheme.state))
+        self._recalled = lru_cache(room)(lambda start, bound: self._solve(np.frombuffer(start), bound))
 
     def __call__(self, t: float, h: float) -> None:
         scheme, w = self._scheme, self._w
@@ -129,13 +136,12 @@ class _Steps:
         scheme.solver.of(w)[:], w[scheme.state] = start, y
 
     def _rates(self, t: float, y: Array) -> Array:
-        dynamics, w, n = self._scheme.dynamics, self._w, self._n
-        dynamics.q.of(w)[:], dynamics.fibre.of(w)[:], dynamics.t.of(w)[:] = y[:n], y[n : 2 * n], t
-        self._scheme.layout.z.of(w)[:] = y[self._z]
+        scheme, w = self._scheme, self._w
+        w[scheme.point], w[scheme.dynamics.t.start] = y[: self._z.stop], t
         try:
             if np.isfinite(y).all():
-                self._scheme.execute(w)
-                return np.concatenate([dynamics.v.of(w), dynamics.x.of(w), w[self._scheme.further_rates]])
+                scheme.execute(w)
+                return w[scheme.rates]
         except Failure as failure:
             self._cause = failure
         return np.full(len(y), np.nan)  # which makes the solver try a shorter step
@@ -145,19 +151,21 @@ class _Steps:
         self._scheme.update(self._w)
 
     def _take(self, start: Array, bound: float) -> tuple[Any, Callable[[float], Array]]:
-        if not self._switched:
-            self._update(start)
-        if self._switched or start.tobytes() not in self._latest:
-            solver = self._attempt(start, bound, np.zeros(len(start) - 2))
-            if solver.status == "failed" and not self._cause and not self._scheme.settings[1]:
-                # A force may jump just here, and no step can place that better than the time is rounded.
-                moment = solver.direction * _ROUNDINGS**2 * np.spacing(abs(start[0]))
-                change = self._rates(start[0] + moment, start[2:] + moment * solver.f) - solver.f
-                solver = self._attempt(start, bound, abs(start[0]) * np.abs(np.nan_to_num(change)))
-            if solver.status == "failed":
-                raise self._cause or Failure(f"the solver's step shrank to nothing at t = {solver.t:.9g}")
-            self._latest = {start.tobytes(): (solver, solver.dense_output())}
-        return self._latest[start.tobytes()]
+        if self._switched:
+            return self._solve(start, bound)
+        self._update(start)
+        return self._recalled(start.tobytes(), bound)
+
+    def _solve(self, start: Array, bound: float) -> tuple[Any, Callable[[float], Array]]:
+        solver = self._attempt(start, bound, np.zeros(len(start) - 2))
+        if solver.status == "failed" and not self._cause and not self._scheme.settings[1]:
+            # A force may jump just here, and no step can place that better than the time is rounded.
+            moment = solver.direction * _ROUNDINGS**2 * np.spacing(abs(start[0]))
+            change = self._rates(start[0] + moment, start[2:] + moment * solver.f) - solver.f
+            solver = self._attempt(start, bound, abs(start[0]) * np.abs(np.nan_to_num(change)))
+        if solver.status == "failed":
+            raise self._cause or Failure(f"the solver's step shrank to nothing at t = {solver.t:.9g}")
+        return solver, solver.dense_output()
 
     def _attempt(self, start: Array, bound: float, jumps: Array) -> Any:
         from scipy.integrate import DOP853
