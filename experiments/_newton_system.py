@@ -24,7 +24,7 @@ class NewtonSystem:
         self.iterations = motion.scheme.iterations.of(self._w)[0] / steps
         self._newton = motion.scheme.newton
         self._jacobian = jacobian = self._newton.jacobian
-        Executable([jacobian.assemble, self._newton.residual])(self._w)
+        Executable([jacobian.assemble, self._newton.residual], unoptimised=True)(self._w)
         self.vector = jacobian.all_residuals.of(self._w).copy()
 
         first = np.cumsum([0, *jacobian.sizes])
@@ -43,7 +43,7 @@ class NewtonSystem:
     def solve(self, vector):
         """By the tree solver."""
         self._jacobian.all_residuals.of(self._w)[:] = vector
-        Executable([self._jacobian.factor, self._jacobian.plan.substitute])(self._w)
+        Executable([self._jacobian.factor, self._jacobian.plan.substitute], unoptimised=True)(self._w)
         return self._jacobian.all_residuals.of(self._w).copy()
 
     def seconds(self, repeats):

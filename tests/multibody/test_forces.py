@@ -65,24 +65,37 @@ def rotors(**parts):
     return dm.Mechanism(bodies, hinges, **parts)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_e3_coupled_and_geared_rotors(method):
-    def run(coupling):
-        mechanism = rotors(forces=[forces.Actuator("a", 10.0, name="motor")], constraints=[coupling])
-        return dm.integrate(mechanism.problem(t_end=4), method, h=1e-3, save_every=1000)
+@pytest.fixture(scope="module")
+def coupled_rotors():
+    couplings = [
+        constraints.Constraint(lambda a, b: a.position - b.position, joints=["a", "b"]),
+        constraints.Gear("a", "b"),
+        constraints.Gear("a", "b", ratio=-0.7, offset=4),
+    ]
+    motor = forces.Actuator("a", 10.0, name="motor")
+    return [rotors(forces=[motor], constraints=[coupling]).problem(t_end=4) for coupling in couplings]
 
-    custom = run(constraints.Constraint(lambda a, b: a.position - b.position, joints=["a", "b"]))
-    assert_close(custom.q, run(constraints.Gear("a", "b")).q, 1e-11)
+
+@pytest.mark.parametrize("method", METHODS)
+def test_e3_coupled_and_geared_rotors(coupled_rotors, method):
+    h = 0.02 if method == "dop853" else 1e-3
+    custom, plain, geared = (dm.integrate(problem, method, h=h, save_every=round(1 / h)) for problem in coupled_rotors)
+    assert_close(custom.q, plain.q, 1e-11)
     assert_close(custom.joint("b").position, 10 / (2 + 3) * custom.t**2 / 2, 2e-4)
-    geared = run(constraints.Gear("a", "b", ratio=-0.7, offset=4))
     assert_close(geared.joint("a").velocity, 10 / (2 + 3 * 0.49) * geared.t, 5e-4)
     assert_close(geared.joint("b").position, 4 - 0.7 * geared.joint("a").position, 1e-8)
 
 
-@pytest.mark.parametrize("method", [*METHODS, "shake"])
-def test_e4_a_driven_rotor_needs_the_torque_and_the_work_of_its_motion(method):
+@pytest.fixture(scope="module")
+def driven_rotor():
     drive = constraints.Prescribed("b", lambda t: 5 * np.sin(2 * t), name="drive")
-    run = dm.integrate(rotors(constraints=[drive]).problem(t0=0.5, t_end=3), method, h=5e-4, save_every=100)
+    return rotors(constraints=[drive]).problem(t0=0.5, t_end=3)
+
+
+@pytest.mark.parametrize("method", [*METHODS, "shake"])
+def test_e4_a_driven_rotor_needs_the_torque_and_the_work_of_its_motion(driven_rotor, method):
+    h = 0.01 if method == "dop853" else 5e-4
+    run = dm.integrate(driven_rotor, method, h=h, save_every=round(0.05 / h))
     assert_close(run.joint("b").position, 5 * np.sin(2 * run.t), 1e-9)
     assert_close(-run.multipliers[:, -1], -3 * 5 * 4 * np.sin(2 * run.t), 3e-9)
     assert_close(run.work["drive"], 150 * (np.cos(2 * run.t) ** 2 - np.cos(1) ** 2), 4e-3)
@@ -108,21 +121,30 @@ INTERNAL = [
 ]
 
 
+@pytest.fixture(scope="module")
+def isolated():
+    return links(INTERNAL).problem(t_end=3)
+
+
 @pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum"])
-def test_internal_forces_leave_momentum_alone(method):
-    run = dm.integrate(links(INTERNAL).problem(t_end=3), method, h=0.01)
+def test_internal_forces_leave_momentum_alone(isolated, method):
+    run = dm.integrate(isolated, method, h=0.01)
     assert max(spread(J) for J in run.momentum.values()) < 1e-13
     assert spread(run.energy) > 0.3
 
 
-@pytest.mark.parametrize("method", ["del", "shake", "energy-momentum", "semi-implicit-euler", "rk4"])
-def test_the_energy_balance_closes_at_the_methods_order(method):
+@pytest.fixture(scope="module")
+def pushed():
     outside = [
         forces.Wrench("b0", force=lambda t: [0, np.sin(t), 1], at=Y, name="push"),
         forces.Wrench("b1", torque=X / 4, follows=True, name="twist"),
     ]
-    problem = links(INTERNAL + outside).problem(t_end=1)
-    runs = [dm.integrate(problem, method, h=h, save_states=False) for h in (0.01, 0.005)]
+    return links(INTERNAL + outside).problem(t_end=1)
+
+
+@pytest.mark.parametrize("method", ["del", "shake", "energy-momentum", "semi-implicit-euler", "rk4"])
+def test_the_energy_balance_closes_at_the_methods_order(pushed, method):
+    runs = [dm.integrate(pushed, method, h=h, save_states=False) for h in (0.01, 0.005)]
     assert list(runs[0].work) == ["motor", "wrist", "JointDamper ball", "Damper b0-b2", "push", "twist"]
     assert (np.diff(runs[0].work["JointDamper ball"]) <= 0).all()
     errors = [spread(run.energy - sum(run.work.values())) for run in runs]

@@ -1,5 +1,7 @@
 """Closed loops, their assembly, and the published benchmarks."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy.optimize import brentq
@@ -11,13 +13,18 @@ from discmech import joints
 from support.examples import assert_close, slopes, spread
 from support.loops import ANDREWS, X, Y, Z, andrews_error, four_bar, parallelogram, rocker_angle
 
+plain_four_bar, double_four_bar, bricard = map(cache, (four_bar, dm.models.double_four_bar, dm.models.bricard))
+
+
+@pytest.fixture(scope="module")
+def cranked():
+    mechanisms = plain_four_bar(), four_bar(Rotation.from_rotvec([0.4, -1.3, 2.1]))
+    return [mechanism.problem(t_end=3, joint_velocities={"A": 15}) for mechanism in mechanisms]
+
 
 @pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum"])
-def test_a_four_bar_keeps_its_branch_through_full_turns_at_any_attitude(method):
-    flat, turned = (
-        dm.integrate(four_bar(attitude).problem(t_end=3, joint_velocities={"A": 15}), method, h=1e-3, save_every=10)
-        for attitude in (None, Rotation.from_rotvec([0.4, -1.3, 2.1]))
-    )
+def test_a_four_bar_keeps_its_branch_through_full_turns_at_any_attitude(cranked, method):
+    flat, turned = (dm.integrate(problem, method, h=1e-3, save_every=10) for problem in cranked)
     crank = flat.joint("A").position
     assert crank[-1] > 6 * np.pi
     assert_close(-flat.joint("D").position, rocker_angle(crank), 3e-14)  # three ulps of the crank's angle
@@ -27,8 +34,9 @@ def test_a_four_bar_keeps_its_branch_through_full_turns_at_any_attitude(method):
 
 
 def test_redundant_multipliers_have_least_norm():
-    run = dm.integrate(four_bar(Rotation.from_rotvec([1, 2, 3])).problem(t_end=0.2), h=0.01)
-    state = four_bar(Rotation.from_rotvec([1, 2, 3])).problem(t_end=0).system.at(run.q[-1], run.v[-1])
+    problem = four_bar(Rotation.from_rotvec([1, 2, 3])).problem(t_end=0.2)
+    run = dm.integrate(problem, h=0.01)
+    state = problem.system.at(run.q[-1], run.v[-1])
     G = state.constraint_jacobian
     assert len(G) - np.linalg.matrix_rank(G) == 3
     assert_close(run.multipliers[-1], np.linalg.lstsq(G.T, G.T @ state.multipliers, rcond=1e-10)[0], 1e-12)
@@ -36,7 +44,7 @@ def test_redundant_multipliers_have_least_norm():
 
 @pytest.mark.parametrize("angle", [0.3, -2.5, 20.0])
 def test_assembly_follows_the_branch(angle):
-    run = dm.integrate(four_bar().problem(t_end=0, joint_positions={"A": angle}, joint_velocities={"A": 2}), h=1)
+    run = dm.integrate(plain_four_bar().problem(t_end=0, joint_positions={"A": angle}, joint_velocities={"A": 2}), h=1)
     assert_close([run.joint("A").position[0], -run.joint("D").position[0]], [angle, rocker_angle(angle)], 1e-14)
     rate = (rocker_angle(angle + 1e-5) - rocker_angle(angle - 1e-5)) / 1e-5
     assert_close([run.joint("A").velocity[0], -run.joint("D").velocity[0]], [2, rate], 1e-9)
@@ -53,7 +61,7 @@ def test_assembly_follows_the_branch(angle):
 )
 def test_assembly_names_the_joint_that_cannot_close(start):
     with pytest.raises(dm.ModelError, match="joint 'D' cannot close"):
-        four_bar().problem(t_end=1, **start)
+        plain_four_bar().problem(t_end=1, **start)
 
 
 def test_assembly_leaves_the_rest_of_a_floating_mechanism_alone():
@@ -78,7 +86,7 @@ def test_a_misaligned_closing_axis_is_named(tilt):
     ("n", "method"), [(2, "del"), (2, "shake"), (2, "energy-momentum"), (2, "rk4"), (1, "del"), (7, "del")]
 )
 def test_four_bars_cross_every_flat_position(n, method):
-    run = dm.integrate(dm.models.double_four_bar(n), method, h=1e-3)
+    run = dm.integrate(double_four_bar(n), method, h=1e-3, save_every=10)
     angle = parallelogram(n)(run.t)[0]
     assert n != 2 or np.count_nonzero(np.diff(np.sign(np.cos(angle)))) == 10
     for k in (0, n):
@@ -90,13 +98,13 @@ def test_an_explicit_step_that_lands_beside_a_flat_position_is_reported():
     motion = parallelogram(2)
     flat = brentq(lambda t: motion(t)[0] - np.pi / 2, 0.1, 1.5)
     near, clear = ((flat - miss / motion(flat)[1]) / 100 for miss in (1e-5, 1e-3))
-    assert not dm.integrate(dm.models.double_four_bar(), "rk4", h=clear, t_end=1.5).warnings
+    assert not dm.integrate(double_four_bar(2), "rk4", h=clear, t_end=1.5).warnings
     with pytest.warns(dm.ModelWarning, match="away from"):
-        dm.integrate(dm.models.double_four_bar(), "rk4", h=near, t_end=1.5)
+        dm.integrate(double_four_bar(2), "rk4", h=near, t_end=1.5)
 
 
 def test_flat_positions_are_crossed_at_many_step_sizes():
-    problem, angle = dm.models.double_four_bar(), parallelogram(2)(10)[0]
+    problem, angle = double_four_bar(2), parallelogram(2)(10)[0]
     for h in np.geomspace(5e-4, 2e-2, 40):
         run = dm.integrate(problem, h=h, save_every=10**9)
         assert abs(run.joint("pivot2").position[-1] + angle) < 30 * h**2
@@ -118,16 +126,22 @@ def test_flat_positions_are_crossed_at_many_step_sizes():
     ],
 )
 def test_bricards_mechanism(width, expected):
-    run = dm.integrate(dm.models.bricard(width), h=1e-3)
+    run = dm.integrate(bricard(width), h=1e-3)
     assert np.isfinite(run.multipliers).all()
     rod = run.body("rod1")
     joint = rod.position + Rotation.from_quat(rod.quaternion, scalar_first=True).apply(-Y / 2)
     assert_close([joint[round(t / 1e-3)] for t in expected], list(expected.values()), 2e-5)
 
 
+@cache
+def bricards_run(method):
+    h = 0.01 if method == "dop853" else 1e-3
+    return dm.integrate(bricard(), method, h=h, t_end=1, save_every=round(0.5 / h))
+
+
 @pytest.mark.parametrize("method", ["euler", "semi-implicit-euler", "shake", "dop853"])
 def test_methods_that_leave_the_constraints_still_run_bricards_mechanism(method):
-    run, exact = (dm.integrate(dm.models.bricard(), m, h=1e-3, t_end=1, save_every=500) for m in (method, "rk4"))
+    run, exact = bricards_run(method), bricards_run("rk4")
     tolerance = {1: 1e-2, 2: 2e-6, 8: 1e-10}[dm.methods.get(method).order]
     assert_close(run.q, exact.q, tolerance)
     assert_close(run.joint("joint0").reaction, exact.joint("joint0").reaction, 50 * tolerance)
@@ -163,8 +177,8 @@ def test_four_particles():
 
 
 def test_a_loop_restarts_from_all_its_joint_values():
-    run = dm.integrate(four_bar().problem(t_end=0, joint_positions={"A": 0.5}), h=1)
-    again = four_bar().problem(t_end=0, joint_positions={name: run.joint(name).position[0] for name in "ABCD"})
+    run = dm.integrate(plain_four_bar().problem(t_end=0, joint_positions={"A": 0.5}), h=1)
+    again = plain_four_bar().problem(t_end=0, joint_positions={name: run.joint(name).position[0] for name in "ABCD"})
     assert_close(again.q0, run.q[0], 1e-14)
 
 
@@ -177,10 +191,14 @@ def test_a_tilted_loop_far_from_the_origin():
     assert_close(far.joint("D").reaction, near.joint("D").reaction, 1e-8)
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum"])
-def test_a_driven_parallelogram_lands_exactly_on_flat(method):
+@pytest.fixture(scope="module")
+def driven():
     drive = dm.constraints.Prescribed("A", lambda t: np.pi * t)
-    problem = four_bar(lengths=(2, 1, 2, 1), constraints=[drive]).problem(t_end=2)
+    return four_bar(lengths=(2, 1, 2, 1), constraints=[drive]).problem(t_end=2)
+
+
+@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum"])
+def test_a_driven_parallelogram_lands_exactly_on_flat(driven, method):
     for steps in range(50, 80):  # whether one landing succeeds can be luck
-        run = dm.integrate(problem, method, h=0.5 / steps)
+        run = dm.integrate(driven, method, h=0.5 / steps)
         assert_close(-run.joint("D").position, np.pi * run.t, 1e-6)

@@ -23,12 +23,17 @@ def plain(m, r=0.125, **parameters):
     return arm(m, m * r * np.array([0.25, 1, 1]), m=m, r=r, **parameters)
 
 
+@pytest.fixture(scope="module")
+def light_and_heavy():
+    return arm().problem(**START), plain(3.0, 0.25).problem(**START)
+
+
 @pytest.mark.parametrize("method", ["del", "rattle", "joint-rk4", "sequential-impulse"])
-def test_a_new_value_gives_the_run_of_a_body_with_that_mass(method):
-    first = arm().problem(**START)
+def test_a_new_value_gives_the_run_of_a_body_with_that_mass(light_and_heavy, method):
+    first, heavy = light_and_heavy
     dm.integrate(first, method, h=0.01)  # so that there is something to go stale
     found = dm.integrate(first.replace(parameters={"m": 3.0, "r": 0.25}), method, h=0.01)
-    expected = dm.integrate(plain(3.0, 0.25).problem(**START), method, h=0.01)
+    expected = dm.integrate(heavy, method, h=0.01)
     for key in ("q", "p", "energy"):
         np.testing.assert_allclose(getattr(found, key), getattr(expected, key), rtol=0, atol=1e-13)
     assert found._notes == expected._notes

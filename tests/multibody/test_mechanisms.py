@@ -172,20 +172,25 @@ def compound_pendulum():
     return dm.Mechanism([arm], [joints.Revolute("ground", "arm", at=NONE, axis=Y, name="hinge")])
 
 
+@pytest.fixture(scope="module")
+def whirled():
+    """Its angle and rate at t = 1."""
+    return solve_ivp(lambda t, y: [y[1], 9.81 / 0.6 * np.cos(y[0])], (0, 1), [7, 12], rtol=1e-12, atol=1e-12).y[:, -1]
+
+
 @pytest.mark.parametrize("method", CONSTRAINED)
-def test_every_method_reports_a_whirling_pendulum_in_the_same_coordinates(method):
-    exact = solve_ivp(lambda t, y: [y[1], 9.81 / 0.6 * np.cos(y[0])], (0, 1), [7, 12], rtol=1e-12, atol=1e-12).y[:, -1]
+def test_every_method_reports_a_whirling_pendulum_in_the_same_coordinates(whirled, method):
     problem = compound_pendulum().problem(t_end=1, joint_positions={"hinge": 7}, joint_velocities={"hinge": 12})
     order = dm.methods.get(method).order
     run = dm.integrate(problem, method, h=1e-3 if order > 1 else 1e-6, save_every=10**9)
     tolerance = {1: 1e-3, 2: 4e-4, 4: 3e-8, 8: 1e-10}[order]
-    assert_close([run.joint("hinge").position[-1], run.joint("hinge").velocity[-1]], exact, tolerance)
-    angle = exact[0]
+    assert_close([run.joint("hinge").position[-1], run.joint("hinge").velocity[-1]], whirled, tolerance)
+    angle, rate = whirled
     assert_close(
         run.q[-1], [np.cos(angle) / 2, 0, -np.sin(angle) / 2, np.cos(angle / 2), 0, np.sin(angle / 2), 0], tolerance
     )
-    assert_close(run.body("arm").angular_velocity[-1], exact[1] * Y, tolerance)
-    assert_close(run.momentum["angular"][-1], 0.6 * exact[1] * Y, tolerance)
+    assert_close(run.body("arm").angular_velocity[-1], rate * Y, tolerance)
+    assert_close(run.momentum["angular"][-1], 0.6 * rate * Y, tolerance)
 
 
 def test_verlet_runs_free_bodies_only():
@@ -225,14 +230,18 @@ def test_a_million_steps_of_spin_from_either_sign(method):
     assert np.array_equal(plus.q[:, 3:], -minus.q[:, 3:])
 
 
+AXIS = np.array([2, -3, 6]) / 7
+
+
+@pytest.fixture(scope="module")
+def ball_and_hinge():
+    kinds = joints.Spherical("ground", "b", at=NONE), joints.Revolute("ground", "b", at=NONE, axis=AXIS)
+    return [dm.Mechanism([dm.Body("b", 1, [1, 2, 2])], [joint]) for joint in kinds]
+
+
 @pytest.mark.parametrize("angle", [0, 1e-9, 1.0, 3.0, np.pi])
-def test_joint_angles_are_finite_at_awkward_rotations(angle):
-    axis = np.array([2, -3, 6]) / 7
-    for joint, x in [
-        (joints.Spherical("ground", "b", at=NONE), angle * axis),
-        (joints.Revolute("ground", "b", at=NONE, axis=axis), angle),
-    ]:
-        mechanism = dm.Mechanism([dm.Body("b", 1, [1, 2, 2])], [joint])
+def test_joint_angles_are_finite_at_awkward_rotations(ball_and_hinge, angle):
+    for mechanism, x in zip(ball_and_hinge, (angle * AXIS, angle), strict=True):
         found = (
             dm.integrate(mechanism.problem(t_end=0.01, joint_positions={"ground-b": x}), h=0.01)
             .joint("ground-b")
@@ -249,9 +258,8 @@ def conical(bob, links, extra=()):
     return dm.Mechanism([body, *extra], links).problem(t_end=2.0, project=True), rate
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4"])
-@pytest.mark.parametrize("string", ["rod", "ball", "massless link", "massless leaf"])
-def test_a_point_mass_and_massless_links(method, string):
+@cache
+def point_mass_on(string):
     ball, link = joints.Spherical("ground", "bob", at=NONE), [dm.Body("link", 0.0)]
     links, extra = {
         "rod": ([joints.Distance("ground", "bob")], []),
@@ -262,27 +270,39 @@ def test_a_point_mass_and_massless_links(method, string):
         ),
         "massless leaf": ([ball, joints.Revolute("bob", "link", at=X, axis=Y)], link),
     }[string]
-    problem, rate = conical(NONE, links, extra)
+    return conical(NONE, links, extra)
+
+
+@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4"])
+@pytest.mark.parametrize("string", ["rod", "ball", "massless link", "massless leaf"])
+def test_a_point_mass_and_massless_links(method, string):
+    problem, rate = point_mass_on(string)
     run = dm.integrate(problem, method, h=1e-3, save_every=100)
     circle = np.column_stack([0.6 * np.cos(rate * run.t), 0.6 * np.sin(rate * run.t), -0.8 + 0 * run.t])
     assert_close(run.body("bob").position, circle, 1e-5)
     assert_close(run.joint(next(iter(problem.system._bound.model.mechanism.joints))).reaction[:, 2], 2 * 9.81, 1e-3)
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4"])
-def test_thin_rods_on_ball_joints_move_as_the_limit_of_thick_ones(method):
-    def tip(axial, method):
-        rods = [dm.Body("a", 1, [axial, 1 / 12, 1 / 12], X / 2), dm.Body("b", 2, [1 / 6, axial, 1 / 6], X + Y / 2)]
-        balls = [joints.Spherical("ground", "a", at=NONE), joints.Spherical("a", "b", at=X)]
-        return (
-            dm.integrate(dm.Mechanism(rods, balls).problem(t_end=2), method, h=5e-4, save_every=400).body("b").position
-        )
+@cache
+def two_rods(axial):
+    rods = [dm.Body("a", 1, [axial, 1 / 12, 1 / 12], X / 2), dm.Body("b", 2, [1 / 6, axial, 1 / 6], X + Y / 2)]
+    balls = [joints.Spherical("ground", "a", at=NONE), joints.Spherical("a", "b", at=X)]
+    return dm.Mechanism(rods, balls).problem(t_end=2)
 
-    assert_close(tip(0, method), tip(1e-3, "dop853"), 1e-4)
+
+@pytest.fixture(scope="module")
+def thick_rods():
+    return dm.integrate(two_rods(1e-3), "dop853", h=0.2)
+
+
+@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4"])
+def test_thin_rods_on_ball_joints_move_as_the_limit_of_thick_ones(thick_rods, method):
+    run = dm.integrate(two_rods(0), method, h=5e-4, save_every=400)
+    assert_close(run.body("b").position, thick_rods.body("b").position, 1e-4)
 
 
 def test_long_runs_with_a_spin_that_nothing_determines():
-    problem, _ = conical(NONE, [joints.Spherical("ground", "bob", at=NONE)])
+    problem, _ = point_mass_on("ball")
     for method in ("del", "rattle", "energy-momentum"):
         run = dm.integrate(problem, method, h=1e-3, t_end=50, save_every=50)
         assert spread(run.momentum["angular"][:, 2]) < 1e-11
@@ -290,6 +310,7 @@ def test_long_runs_with_a_spin_that_nothing_determines():
 
 
 def test_extreme_scales_and_offsets():
+    @cache
     def swing(length=1.0, ratio=1.0, offset=0.0):
         masses, origin = (1.0, ratio), offset * np.ones(3)
         bodies = [

@@ -30,7 +30,8 @@ def model(name):
 
 
 def order(problem, method, h, body, end, t_end=4.0):
-    coarse, fine = (dm.integrate(problem, method, h=x, t_end=t_end).body(body).position[-1] - end for x in (h, h / 2))
+    runs = (dm.integrate(problem, method, h=x, t_end=t_end, save_every=20) for x in (h, h / 2))
+    coarse, fine = (run.body(body).position[-1] - end for run in runs)
     return np.log2(np.linalg.norm(coarse) / np.linalg.norm(fine))
 
 
@@ -63,10 +64,14 @@ def test_the_rattleback_reverses():
     assert reversals(dm.models.rattleback(spin=1))[0] == pytest.approx(25.72471, abs=2e-4)
 
 
+@pytest.fixture(scope="module")
+def steady_table():
+    return turntable(velocity=[0.3, 0.5, 0], angular_velocity=[1, 0.6, 0])[0]
+
+
 @pytest.mark.parametrize("rate", [1.0, -2.5])
-def test_the_ball_circles_at_two_sevenths_of_the_tables_rate(rate):
-    mechanism, _ = turntable(velocity=[0.3, 0.5, 0], angular_velocity=[1, 0.6, 0])
-    run = dm.integrate(mechanism.problem(t_end=22, parameters={"rate": rate}, project=True), "galerkin4", h=0.02)
+def test_the_ball_circles_at_two_sevenths_of_the_tables_rate(steady_table, rate):
+    run = dm.integrate(steady_table.problem(t_end=22, parameters={"rate": rate}, project=True), "galerkin4", h=0.02)
     velocity = run.body("ball").velocity[:, :2] @ [1, 1j]
     assert velocity == pytest.approx(velocity[0] * np.exp(2j / 7 * rate * run.t), abs=1e-6)
     assert np.ptp(run.energy - run.work["drive"]) < 1e-7 * np.ptp(run.energy)
@@ -117,19 +122,23 @@ def test_a_tilted_ellipsoid_whose_mass_is_off_centre(scale):
     assert run.reaction("floor")[:, :3] / scale == pytest.approx(forces, abs=1e-7)
 
 
-@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4", "joint-rk4"])
-def test_three_rows_beside_a_height_are_the_same_contact(method):
+@pytest.fixture(scope="module")
+def own_disk():
     def arm(disk):
         axis = disk.rotation[:, 1]
         down = axis[2] * axis - Z
         return down / np.linalg.norm(down)
 
-    built_in = model("rolling_disk")
-    start = dm.integrate(built_in, h=0.01, t_end=0.01).body("disk")
+    start = dm.integrate(model("rolling_disk"), h=0.01, t_end=0.01).body("disk")
     disk = dm.Body("disk", 1.0, [0.25, 0.5, 0.25], **{key: x[0] for key, x in vars(start).items()})
     rows = Velocity(lambda x: x.velocity + np.cross(x.angular_velocity, arm(x)), bodies="disk", name="rows")
     height = Constraint(lambda x: (x.position + arm(x))[2], bodies="disk", name="height")
-    own = dm.Mechanism([disk], constraints=[rows, height]).problem(t_end=4)
+    return dm.Mechanism([disk], constraints=[rows, height]).problem(t_end=4)
+
+
+@pytest.mark.parametrize("method", ["del", "rattle", "energy-momentum", "rk4", "joint-rk4"])
+def test_three_rows_beside_a_height_are_the_same_contact(own_disk, method):
+    own, built_in = own_disk, model("rolling_disk")
     assert order(own, method, 0.01, *ENDS["rolling_disk"]) == pytest.approx(dm.methods.get(method).order, abs=0.15)
     run, expected = dm.integrate(own, method, h=0.001, t_end=1), dm.integrate(built_in, h=0.001, t_end=1)
     assert run.reaction("rows") + run.reaction("height") == pytest.approx(expected.reaction("floor"), abs=1e-3)
@@ -162,17 +171,21 @@ def test_energy_momentum_takes_long_steps_where_holonomic_rows_repeat():
     assert max(np.ptp(run.energy), run.constraint_error.max()) < 1e-13
 
 
-@pytest.mark.parametrize("speed", [4.0, 1e-4])
-def test_energy_momentum_keeps_a_row_that_repeats_only_while_a_four_bar_is_flat(speed):
+@pytest.fixture(scope="module")
+def flat_four_bar():
     places = {"a": X / 2, "b": 2 * X, "c": 2.5 * X, "rotor": -X}
     hinges = [("ground", "a", 0), ("a", "b", 1), ("b", "c", 3), ("ground", "c", 2), ("ground", "rotor", -1)]
-    mechanism = dm.Mechanism(
+    return dm.Mechanism(
         [dm.Body(name, 1.0 + k, [0.2, 0.3, 0.4], at) for k, (name, at) in enumerate(places.items())],
         [dm.joints.Revolute(a, b, at=x * X, axis=Z, name=f"{a}-{b}") for a, b, x in hinges],
         constraints=[SpeedCoupler("ground-a", "ground-rotor", ratio=2)],
         gravity=[0, 0, 0],
     )
-    problem = mechanism.problem(t_end=0.5, joint_velocities={"ground-a": speed, "ground-c": speed})
+
+
+@pytest.mark.parametrize("speed", [4.0, 1e-4])
+def test_energy_momentum_keeps_a_row_that_repeats_only_while_a_four_bar_is_flat(flat_four_bar, speed):
+    problem = flat_four_bar.problem(t_end=0.5, joint_velocities={"ground-a": speed, "ground-c": speed})
     run = dm.integrate(problem, "energy-momentum", h=0.02)
     assert max(np.ptp(run.energy), run.constraint_error.max()) < 1e-12
 
@@ -231,6 +244,11 @@ def test_a_variable_transmission_keeps_the_energy_and_leaves_the_angles_free(met
     assert not run.work
 
 
+@pytest.fixture(scope="module")
+def driven_rotor():
+    return rotors(Velocity(lambda b: b.velocity - 1 - b.position / 2, joints="b", name="drive")).problem(t_end=1)
+
+
 @pytest.mark.parametrize(
     ("method", "error"),
     [
@@ -241,9 +259,8 @@ def test_a_variable_transmission_keeps_the_energy_and_leaves_the_angles_free(met
         ("sequential-impulse", 1e-2),
     ],
 )
-def test_a_constraint_that_asks_for_motion_does_work(method, error):
-    drive = Velocity(lambda b: b.velocity - 1 - b.position / 2, joints="b", name="drive")
-    run = dm.integrate(rotors(drive).problem(t_end=1), method, h=0.002)
+def test_a_constraint_that_asks_for_motion_does_work(driven_rotor, method, error):
+    run = dm.integrate(driven_rotor, method, h=0.002)
     assert run.joint("b").velocity[-1] == pytest.approx(np.exp(0.5), abs=max(error, 1e-5))
     assert run.work["drive"] == pytest.approx(run.energy - run.energy[0], abs=error)
 

@@ -106,9 +106,13 @@ def test_a_hinge_outside_the_tree_warns_when_it_turns_too_far():
         dm.integrate(fast, method, h=0.008)
 
 
+@pytest.fixture(scope="module")
+def ball():
+    return wheels(1, kind=joints.Spherical, joint={}, forces=[dm.forces.JointSpring("j0", stiffness=1, name="coil")])
+
+
 @pytest.mark.parametrize("method", ["del", "rattle", "joint-rk4"])
-def test_a_spring_on_a_ball_joint_warns_when_it_wraps(method):
-    ball = wheels(1, kind=joints.Spherical, joint={}, forces=[dm.forces.JointSpring("j0", stiffness=1, name="coil")])
+def test_a_spring_on_a_ball_joint_warns_when_it_wraps(ball, method):
     run = dm.integrate(ball.problem(t_end=5, joint_velocities={"j0": 2.9 * Z}), method, h=0.01)
     assert_close(run.joint("j0").position[:, 2], 2.9 * np.sin(run.t), 1e-3)
     with pytest.warns(dm.ModelWarning, match="turned through π.*'coil' in joint 'j0'"):
@@ -123,13 +127,17 @@ def test_a_spring_on_a_free_joints_displacement_lets_it_spin():
     assert not dm.integrate(free.problem(t_end=2), h=0.01).warnings
 
 
+@pytest.fixture(scope="module")
+def limited():
+    return wheels(1, joint={"axis": Z, "limits": (-4, 7)}, forces=[dm.forces.JointSpring("j0", stiffness=1)])
+
+
 @pytest.mark.parametrize(
     "method",
     ["del", "shake", "energy-momentum", "galerkin4", "rk4", "dop853", "projected-rk45", "joint-rk4", "composed"],
 )
-def test_each_family_of_methods_tells_of_a_passed_limit(method):
+def test_each_family_of_methods_tells_of_a_passed_limit(limited, method):
     method = dm.methods.Composition("del", order=4) if method == "composed" else method
-    limited = wheels(1, joint={"axis": Z, "limits": (-4, 7)}, forces=[dm.forces.JointSpring("j0", stiffness=1)])
     assert not dm.integrate(limited.problem(t_end=3, joint_velocities={"j0": 6.9}), method, h=0.02).warnings
     with pytest.warns(dm.ModelWarning, match=r"'j0' reached (8|7\.9\d*|8\.0\d*) \(limit 7\)"):
         dm.integrate(limited.problem(t_end=3, joint_velocities={"j0": 8}), method, h=0.02, save_every=1000)

@@ -105,8 +105,9 @@ def test_the_command_resumes_from_the_checkpoint_of_a_killed_run(tmp_path):
     stop_once(process, lambda: path.exists() and dm.load(path).t[-1] > 2000)
     end = np.ceil(dm.load(path).t[-1]) + 2500
     assert python(tmp_path, *command, "--resume", "run.npz", "--t-end", str(end), "-o", "all.npz").wait(100) == 0
+    whole = uninterrupted_run(end)
     for saved in (path, tmp_path / "all.npz"):
-        assert_same_rows(dm.load(saved), uninterrupted_run(end))
+        assert_same_rows(dm.load(saved), whole)
 
 
 def test_checkpoints_change_no_bit_and_each_one_resumes(tmp_path, monkeypatch):

@@ -141,19 +141,22 @@ def test_a_step_longer_than_the_rod_fails_and_keeps_the_run(every):
     assert_same_bits(dm.integrate(problem, h=0.1, save_every=every, t_end=run.t[-1]), slice(None), run)
 
 
-@pytest.mark.parametrize("method", ALL)
-@pytest.mark.parametrize("every", [1, 1000])
-@pytest.mark.parametrize(
-    "potential", [np.sqrt, np.log, lambda x: np.where(x > 0, 0, np.inf)], ids=["sqrt", "log", "wall"]
+@pytest.fixture(
+    scope="module", params=[np.sqrt, np.log, lambda x: np.where(x > 0, 0, np.inf)], ids=["sqrt", "log", "wall"]
 )
-def test_a_potential_that_stops_being_finite_is_named(method, every, potential):
+def well(request):
     terms = [
         dm.Term(lambda q, v: v[0, 0] ** 2, [[0], [1]]),
-        dm.Term(lambda q, v: -1e-9 * potential(q[0, 0]), [[0], [1]], name="well"),
+        dm.Term(lambda q, v: -1e-9 * request.param(q[0, 0]), [[0], [1]], name="well"),
     ]
-    problem = dm.Problem(dm.System((2, 1), terms), q0=[1, 0.523], v0=[0, -1], t_end=1)
+    return dm.Problem(dm.System((2, 1), terms), q0=[1, 0.523], v0=[0, -1], t_end=1)
+
+
+@pytest.mark.parametrize("method", ALL)
+@pytest.mark.parametrize("every", [1, 1000])
+def test_a_potential_that_stops_being_finite_is_named(well, method, every):
     with pytest.raises(dm.StepError, match=r"'well' \(instance 1, on block 1\) is not finite|step shrank") as caught:
-        dm.integrate(problem, method, h=0.01, save_every=every)
+        dm.integrate(well, method, h=0.01, save_every=every)
     run = caught.value.trajectory
     assert_close([run.t[-1], caught.value.time], 0.52, 1e-15)
     assert all(np.isfinite(getattr(run, name)).all() for name in ARRAYS)

@@ -6,6 +6,7 @@ from scipy.linalg import eigh
 from scipy.optimize import brentq
 
 import discmech as dm
+from discmech._statics import equilibria
 
 from support.examples import assert_close, double_pendulum, pendulum
 from support.linkage import four_bar
@@ -61,9 +62,10 @@ def test_free_motions_gyroscopic_forces_and_missing_inertia():
     assert_close(dm.normal_modes(dm.Problem(trap, q0=[0, 0], t_end=1)).eigenvalues, [-1j, 1j, -4j, 4j], 1e-14)
 
 
-def test_what_has_no_equilibrium_says_so():
+def test_what_has_no_equilibrium_says_so(monkeypatch):
     with pytest.raises(dm.ModelError, match="nothing balances the force on the position of body 'stone'"):
         dm.equilibrium(dm.Mechanism([dm.Body("stone", 1, [1, 1, 1])]).problem(t_end=1))
+    monkeypatch.setattr(equilibria, "_ITERATIONS", 100)  # the arm goes round and round until the search gives up
     with pytest.raises(dm.ModelError, match="No equilibrium was found"):
         dm.equilibrium(arm(dm.forces.Actuator("hinge", 20)))
     with pytest.raises(dm.ModelError, match="do not balance"):

@@ -5,6 +5,11 @@ from scipy.integrate import solve_ivp
 from scipy.spatial.transform import Rotation
 
 
+def cross(a, b):
+    """NumPy's takes ten times as long."""
+    return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
+
+
 def rolled(B, inertia, quaternion, spin, times, *, mass=1.0, offset=(0, 0, 0)):
     """The centre of mass, vertical spin and contact force of the ellipsoid with the squared semi-axes B.
 
@@ -12,20 +17,20 @@ def rolled(B, inertia, quaternion, spin, times, *, mass=1.0, offset=(0, 0, 0)):
     """
 
     def motion(y):
-        R, w = Rotation.from_quat(np.roll(y[2:6], -1)).as_matrix(), y[6:]
-        c, dc = R[2], np.cross(R[2], w)
+        R, w = Rotation.from_quat(y[[3, 4, 5, 2]]).as_matrix(), y[6:]
+        c, dc = R[2], cross(R[2], w)
         s = np.sqrt(c @ B @ c)
         r, dr = offset - B @ c / s, -B @ dc / s + B @ c * (c @ B @ dc) / s**3
         # The floor's force is m (r × dw/dt + rest).
-        rest = np.cross(dr, w) + np.cross(w, np.cross(r, w)) + 9.81 * c
+        rest = cross(dr, w) + cross(w, cross(r, w)) + 9.81 * c
         about_contact = inertia + mass * (r @ r * np.eye(3) - np.outer(r, r))
-        dw = np.linalg.solve(about_contact, mass * np.cross(r, rest) - np.cross(w, inertia @ w))
-        de = np.hstack([-y[3:6] @ w, y[2] * w + np.cross(y[3:6], w)]) / 2
+        dw = np.linalg.solve(about_contact, mass * cross(r, rest) - cross(w, inertia @ w))
+        de = np.hstack([-y[3:6] @ w, y[2] * w + cross(y[3:6], w)]) / 2
         return (
-            np.hstack([(R @ np.cross(r, w))[:2], de, dw]),
+            np.hstack([(R @ cross(r, w))[:2], de, dw]),
             [*y[:2], -c @ r],
             c @ w,
-            mass * R @ (np.cross(r, dw) + rest),
+            mass * R @ (cross(r, dw) + rest),
         )
 
     start = np.hstack([0, 0, quaternion, spin])

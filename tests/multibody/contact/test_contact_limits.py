@@ -102,11 +102,11 @@ def test_a_rod_that_turns_through_a_post_is_reported_just_when_it_does():
     rod = dm.Body("rod", 1, [1e-3, 0.08, 0.08], [0.5, 0, 0], shapes=[shapes.Box([1, 0.02, 0.02], friction=0)])
     hinge = joints.Revolute("ground", "rod", at=NONE, axis=[0, 0, 1], name="hinge")
     mechanism = dm.Mechanism([rod], [hinge], ground=[shapes.Capsule(0.01, 1, position=[-0.9, 0, 0])], gravity=NONE)
-    outcomes = set()
+    outcomes, method = set(), SequentialImpulse(repair_trees=False)
     for angle in np.linspace(0, 1, 20):
         problem = mechanism.problem(t_end=0.09, joint_positions={"hinge": angle}, joint_velocities={"hinge": 80})
         with warnings.catch_warnings(action="ignore"):
-            run = dm.integrate(problem, SequentialImpulse(repair_trees=False), h=0.01)
+            run = dm.integrate(problem, method, h=0.01)
         outcomes.add((bool(run.q[:, 1].min() < -0.1), "passed through another" in " ".join(run.warnings)))
     assert outcomes == {(False, False), (True, True)}
 
@@ -146,12 +146,16 @@ def test_a_rotor_that_the_repair_slows_down():
     dm.integrate(problem, METHOD, h=2e-5, save_states=False)
 
 
-@pytest.mark.parametrize("steps", [1, 3, 12, 500])
-def test_an_overdamped_spring_under_a_load_is_sound(steps):
+@pytest.fixture(scope="module")
+def overdamped():
     loads = forces.JointSpring("hinge", stiffness=2e3), forces.JointDamper("hinge", damping=500)
-    mechanism = wheel(*loads, forces.Actuator("hinge", lambda t: 900 * np.cos(3 * t))).replace(gravity=NONE)
+    return wheel(*loads, forces.Actuator("hinge", lambda t: 900 * np.cos(3 * t))).replace(gravity=NONE)
+
+
+@pytest.mark.parametrize("steps", [1, 3, 12, 500])
+def test_an_overdamped_spring_under_a_load_is_sound(overdamped, steps):
     for angle in (0, -0.4, 0.45):
-        problem = mechanism.problem(t_end=0.01 * steps, joint_positions={"hinge": angle})
+        problem = overdamped.problem(t_end=0.01 * steps, joint_positions={"hinge": angle})
         assert not dm.integrate(problem, METHOD, h=0.01).warnings
 
 

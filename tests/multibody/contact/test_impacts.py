@@ -100,10 +100,8 @@ def test_ensembles_resumed_runs_and_pickles_keep_the_contacts(method):
     assert np.array_equal(dm.integrate(problems[-1], method, h=0.01, resume=half).q, single.q[50:])
 
 
-@pytest.mark.parametrize(
-    ("method", "error"), [("del", 1e-3), ("rattle", 1e-3), ("joint-rk4", 1e-10), ("dop853", 1e-10)]
-)
-def test_what_a_driven_paddle_gives_in_an_impact_is_its_work(method, error):
+@pytest.fixture(scope="module")
+def batted():
     paddle = dm.Body("paddle", 2, [0.1] * 3, [0.5, 0, 0], shapes=[shapes.Box([1, 0.05, 0.1], restitution=0.7)])
     mechanism = dm.Mechanism(
         [paddle, dm.Body("ball", 0.3, [1e-3] * 3, [0.7, 0.4, 0], shapes=[shapes.Sphere(0.05)])],
@@ -111,7 +109,14 @@ def test_what_a_driven_paddle_gives_in_an_impact_is_its_work(method, error):
         constraints=[dm.constraints.Prescribed("hinge", lambda t: 3 * t, name="drive")],
         gravity=[0, 0, 0],
     )
-    run = dm.integrate(mechanism.problem(t_end=0.2), method, h=0.002)
+    return mechanism.problem(t_end=0.2)
+
+
+@pytest.mark.parametrize(
+    ("method", "error"), [("del", 1e-3), ("rattle", 1e-3), ("joint-rk4", 1e-10), ("dop853", 1e-10)]
+)
+def test_what_a_driven_paddle_gives_in_an_impact_is_its_work(batted, method, error):
+    run = dm.integrate(batted, method, h=0.002)
     speed = 1.7 * 3 * np.sqrt(0.7**2 + 0.4**2 - 0.075**2)
     # The work is the ball's momentum times the speed of the paddle where they touch.
     assert len(run.events[IMPACT]) == 1
