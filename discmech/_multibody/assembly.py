@@ -35,6 +35,21 @@ _DUAL_REGULARISATION = 1e-14
 Targets = Mapping[int, Array]
 
 
+def _diagonal(values: Array) -> Any:
+    """In compressed rows, since converting from SciPy's diagonal format costs more than a product does."""
+    return scipy.sparse.csr_array((values, np.arange(len(values)), np.arange(len(values) + 1)), (len(values),) * 2)
+
+
+def _saddle(M: Any, scale: Array, A: Any, firm: Any) -> Any:
+    """[[S M S, Aᵀ], [A, 0]] for the diagonal S of `scale`, with a small shift on each row of A that is not `firm`."""
+    rows, shifted = len(scale) + A.row, len(scale) + np.flatnonzero(np.logical_not(firm))
+    values = scale[M.row] * M.data * scale[M.col], A.data, A.data, np.full(len(shifted), -_DUAL_REGULARISATION)
+    places = np.hstack([M.row, rows, A.col, shifted]), np.hstack([M.col, A.col, rows, shifted])
+    matrix = scipy.sparse.csc_array((np.hstack(values), places), shape=(sum(A.shape),) * 2)
+    matrix.eliminate_zeros()
+    return matrix
+
+
 class Assembly:
     """A state, which starts as assembled. `q` and `v` have a row for each body."""
 
@@ -110,22 +125,19 @@ class Assembly:
     def _least_change(self, metric: Any, A: Any, b: Array, firm: Any) -> Array:
         """The least x, in that metric, with A x = b. Rows that are not `firm` may be redundant or at odds."""
         assert self._model.weights
-        scale = scipy.sparse.diags_array(self._model.weights[0].ravel() ** -0.5)
-        A = A @ scale
+        scale = self._model.weights[0].ravel() ** -0.5
+        A = A @ _diagonal(scale)
         lengths = np.sqrt(A.multiply(A).sum(axis=1))
         lengths[lengths == 0] = 1
-        A, b = scipy.sparse.diags_array(1 / lengths) @ A, b / lengths
-        dual_regularisation = scipy.sparse.diags_array(np.where(firm, 0.0, -_DUAL_REGULARISATION))
-        factors = scipy.sparse.linalg.splu(
-            scipy.sparse.block_array([[scale @ metric @ scale, A.T], [A, dual_regularisation]], format="csc")
-        )
+        A, b = _diagonal(1 / lengths) @ A, b / lengths
+        factors = scipy.sparse.linalg.splu(_saddle(metric.tocoo(), scale, A.tocoo(), firm))
         x = np.zeros(self.q.size)
         for _ in range(20):
             change = factors.solve(np.concatenate([np.zeros(len(x)), b - A @ x]))[: len(x)]
             x += change
             if np.abs(change).max() <= 1e-14 * np.abs(x).max():
                 break
-        return np.reshape(scale @ x, self.q.shape)
+        return np.reshape(scale * x, self.q.shape)
 
     def _refusal(self, what: str, residual: Array) -> ModelError:
         blamed = self._blamed[: self._holonomic if what == "positions" else None]
@@ -296,7 +308,7 @@ class Assembly:
     def _newton_step(self, G: Any, change: Array) -> Array:
         assert self._model.weights
         firm = np.pad(self._firm[: self._holonomic], (0, len(change) - self._holonomic))
-        return self._least_change(scipy.sparse.diags_array(self._model.weights[0].ravel()), G, change, firm)
+        return self._least_change(_diagonal(self._model.weights[0].ravel()), G, change, firm)
 
     def _leap(self, positions: Targets) -> None:
         """Take joints in no loop through many turns at once, if their equations are linear, as a drive's or gear's."""

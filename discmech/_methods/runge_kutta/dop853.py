@@ -141,7 +141,7 @@ class _Steps:
         try:
             if np.isfinite(y).all():
                 scheme.execute(w)
-                return w[scheme.rates]
+                return w.take(scheme.rates)
         except Failure as failure:
             self._cause = failure
         return np.full(len(y), np.nan)  # which makes the solver try a shorter step
