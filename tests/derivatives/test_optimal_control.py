@@ -349,6 +349,12 @@ def test_a_velocity_keeps_its_limit_at_every_saved_time(method):
     assert np.allclose(best.run.v[:, 0], [0, 1.23, 1.27, 1.27, 1.23, 0], rtol=0, atol=1e-8)
 
 
+def test_one_coordinate_whose_mass_varies_keeps_a_limit_on_its_velocity():
+    problem = dm.Problem(dm.System(1, lambda q, v: (1 + q @ q) * (v @ v) / 2), q0=[0], t_end=1)
+    best = dm.optimal_control(problem, h=0.1, target=[1], limits={"velocities": 1.2})
+    assert np.isclose(best.run.v.max(), 1.2, rtol=0, atol=1e-7)
+
+
 def test_a_geared_slider_keeps_its_own_limit_and_is_plotted_with_its_unit():
     import matplotlib.pyplot as plt
 

@@ -50,8 +50,8 @@ class Element:
     times: Array
 
     def function(self, result: SX, *others: SX) -> ca.Function:
-        nonzeros = ca.vertcat(ca.SX(0, 1), result.nz[:]) if result.nnz() else ca.SX(0, 1)
-        return ca.Function("element", [self.z, self.t, *others], [ca.vec(nonzeros)])
+        nonzeros = ca.vec(result.nz[:]) if result.nnz() else ca.SX(0, 1)
+        return ca.Function("element", [self.z, self.t, *others], [nonzeros])
 
     def evaluate(self, result: SX, unknowns: Array) -> Array:
         """A row for each instance."""
