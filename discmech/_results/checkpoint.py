@@ -40,9 +40,11 @@ class Checkpoint:
     def is_by(self, carried: Mapping[str, Array], settings: Sequence[float]) -> bool:
         shapes = {name: values.shape for name, values in carried.items()}
         same = shapes == {name: values.shape for name, values in self.carried.items()}
-        # Only a `Stepper` carries that field. An untraced one has no samples of its step, and nor has an older file.
-        if same and "regular" in carried and not (len(settings) and len(self.settings)):
-            return True
+        if same and "regular" in carried:
+            # Only a `Stepper` carries that field. Samples of its step come first in its settings, if it is traced and
+            # the file is not an older one. A sample that is NaN tells nothing.
+            both = np.array([*zip(settings[::-1], self.settings[::-1], strict=False)]).reshape(-1, 2)
+            return agree(*both[~np.isnan(both).any(axis=1)].T)
         if not same or len(settings) != len(self.settings):
             return False
         # In the joints' frames, the first release kept rounding errors that are now cleared.

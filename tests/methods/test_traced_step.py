@@ -343,3 +343,25 @@ def test_a_run_is_not_resumed_by_another_step_of_the_same_name():
     assert (rest.q[-1] == dm.integrate(quartic(), traced(euler), h=0.1).q[-1]).all()
     with pytest.raises(dm.ModelError, match="another method with the name 'stepper'"):
         dm.integrate(quartic(), traced(midpoint), h=0.1, resume=half)
+
+
+def test_a_step_that_amplifies_rounding_errors_resumes_where_they_differ():
+    def by_differences(rounding):
+        def step(system, t, q, p, h):
+            p = p - h * (np.cosh(q + 1e-6) * rounding - np.cosh(q - 1e-6)) / 2e-6
+            return q + h * p, p
+
+        return traced(step)
+
+    half = dm.integrate(quartic(), by_differences(1), h=0.1, t_end=0.5)
+    here, elsewhere = (dm.integrate(quartic(), by_differences(x), h=0.1, resume=half) for x in (1, 1 + 2**-52))
+    assert_close(elsewhere.q, here.q, 1e-9)
+
+
+def test_a_composed_step_resumes_a_run_that_it_took_untraced():
+    plain, compiled = (Composition(Stepper(midpoint, traced=x), weights=[0.3, 0.7], name="two") for x in (False, True))
+    half = dm.integrate(quartic(), plain, h=0.1, t_end=0.5)
+    rest = dm.integrate(quartic(), compiled, h=0.1, resume=half)
+    assert_close(rest.q[-1], dm.integrate(quartic(), compiled, h=0.1).q[-1], 1e-14)
+    with pytest.raises(dm.ModelError, match="another method"):
+        dm.integrate(quartic(), Composition(Stepper(midpoint), weights=[0.4, 0.6], name="two"), h=0.1, resume=rest)

@@ -22,6 +22,8 @@ from .recording import Recording, shaped
 from .scheme import Step, StepperScheme, pair
 
 _MOST_COORDINATES = 50_000
+#: A sample counts if a change of the state by the first share moves it by less than the second.
+_NUDGE, _STEADY = 1e-14, 1e-12
 _LOOPS = " To repeat until convergence, use dm.methods.fixed_point, in place of `while` or `break`."
 
 
@@ -71,17 +73,25 @@ class Traced(StepperScheme):
         self.settings = self._samples()
 
     def _samples(self) -> list[float]:
-        """What a few trial steps give, by which a resumed run knows its method. One that fails gives NaN."""
+        """What a few trial steps give, by which a resumed run knows its method.
+
+        One that fails gives NaN. So does one that amplifies rounding errors, since another processor's would differ.
+        """
         model, random = self.layout.model, np.random.default_rng(0)
         w = self.layout.workspace(np.full(model.shared + model.discrete_states, 0.7))
         Executable(self.prepare, unoptimised=True)(w)
         self.t.of(w)[:], self._regular.of(w)[:] = 0.37, 1
-        samples = []
+        samples: list[float] = []
+        nudges = 1 + _NUDGE * np.random.default_rng(1).normal(size=(3, 2, self.q.of(w).size))
         for size, h in ((1, 0.1), (-1, 1e-3), (30, 0.01)):
             self.h.of(w)[:] = h
             state, weights = random.uniform(0.1, 1, (2, 2, self.q.of(w).size))
             with np.errstate(all="ignore"):
-                samples += (weights * compiled_step(self, w, size * state)).mean(axis=1).tolist()
+                first, *others = (
+                    (weights * compiled_step(self, w, size * state * nudge)).mean(axis=1) for nudge in (1, *nudges)
+                )
+                steady = (np.abs(np.array(others) - first) <= _STEADY * np.abs(first)).all(axis=0)
+            samples += np.where(steady, first, np.nan).tolist()
         return samples
 
     def start(self, w: Array, system: BoundModel, q: Array, v: Array) -> None:
