@@ -205,3 +205,12 @@ def test_a_function_that_leaves_its_range_in_the_run_is_named():
     assert not dm.integrate(problem, "joint-rk4", h=0.1, t_end=0.4).warnings
     with pytest.warns(dm.ModelWarning, match=r"out of its range.*'brake' \(effort must not be negative"):
         dm.integrate(problem, "joint-rk4", h=0.1)
+
+
+def test_a_function_that_only_rounding_takes_out_of_its_range_is_sound():
+    fading = JointFriction("axle", effort=lambda t: 0.3 - 0.1 * t)
+    released = JointFriction("axle", effort=lambda t, grip: grip, name="released")
+    brakes = wheel(fading, released, auxiliary={"grip": dm.Auxiliary(lambda grip: -1e4 * grip, 1.0)})
+    run = dm.integrate(brakes.problem(t0=2.9, t_end=3), "galerkin4", h=0.001)
+    assert 0.3 - 0.1 * run.t[-1] < 0 and run.auxiliary["grip"].min() < 0 and not run.warnings
+    assert brakes.problem(t0=3, t_end=2).t0 == 3
