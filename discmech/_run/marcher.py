@@ -74,6 +74,8 @@ class Marcher:
     def aside(self, t0: float, times: Array, table: Array) -> None:
         """Fill the table by side steps from the workspace's time."""
         t, h = (field.of(self._w)[0] for field in (self._scheme.t, self._scheme.h))
+        for executable in (self._step, self._outputs.execute):
+            executable.count(len(times))
         culprit, status = side_steps.side_steps(self._plan(t0), self._w, self._spares[1], t, h, times, table)
         if status:
             raise self._failure(self._step, culprit, status)

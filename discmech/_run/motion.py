@@ -188,6 +188,7 @@ class Motion:
         if self._python_step:
             self._python_step(t, h)
         else:
+            self.step.count(1)
             self.step(self.w)
         self.scheme.t.of(self.w)[:] = t + h
 

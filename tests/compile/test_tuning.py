@@ -32,6 +32,7 @@ def fresh(name):
         (double_pendulum, "galerkin6", 0.02),
         (lambda: pendulum(v0=[0, 30, 0]), "del", 0.1),  # which fails
         (lambda: pendulum(events=[dm.Event(lambda q, v: q[2] + 0.2, handler=lambda q, v: (q, -v))]), "del", 0.01),
+        (lambda: pendulum(events=[dm.Event(every=0.007)]), "del", 0.01),  # whose steps are all taken from Python
         (lambda: dm.models.tree(12), "del", 0.002),
         (lambda: dm.models.chain(3), "joint-rk4", 0.01),
         (lambda: dm.models.fermi_pasta_ulam(400), "verlet", 0.01),

@@ -82,9 +82,8 @@ def load(kernels: Iterable[Code], width: int, *, unoptimised: bool) -> dict[str,
         return kernel.size <= _OPTIMISED_SIZE and not kernel.rare and not unoptimised
 
     with compiling():
-        wanted = {
-            kernel.name: kernel for kernel in sorted(kernels, key=deserving)
-        }  # of two equal ones, the usual one wins
+        # Of two equal kernels, the usual one wins.
+        wanted = {kernel.name: kernel for kernel in sorted(kernels, key=deserving)}
         found = {
             name: library
             for name, kernel in wanted.items()
