@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from discmech._compile.disk import ROOM
+from discmech._compile import disk
 
 # A process that a shell starts in the background inherits an order to ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -26,13 +26,15 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 RAM = "/dev/shm"
+# Room for all that the suite compiles, so that nothing is compiled twice.
+disk.ROOM = 10**9
 
 
 def pytest_configure(config):
     """The suite starts with an empty cache of its own, which its workers and the processes that they start share."""
     if not hasattr(config, "workerinput"):
         # It gets some 100,000 small files. On a slow disk, deleting those takes minutes.
-        in_memory = os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 4 * ROOM
+        in_memory = os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 4 * disk.ROOM
         parent = RAM if in_memory else None
         folder = tempfile.TemporaryDirectory(prefix="discmech-tests-", dir=parent, ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
