@@ -33,6 +33,16 @@ def test_a_negated_multiply_add_keeps_the_sign_of_its_zero(width):
     assert result.of(w[::width]).tobytes() == np.column_stack(negated_sums(*EXACT.T)).tobytes()
 
 
+@pytest.mark.parametrize("unoptimised", [False, True])
+def test_an_absolute_value_changes_only_the_sign(unoptimised):
+    numbers, memory = np.array([[-0.0, 0.0, -5e-324, -1.5, 2.0, -np.inf, -np.nan]]).T, Memory()
+    result = memory.like(given := memory.constant(numbers))
+    # Each is a kernel of its own, or the second would find the first one's code.
+    program = memory.assign({result: ca.fabs(given.x), memory.like(given): float(unoptimised)})
+    Executable(program, unoptimised=unoptimised)(w := memory.workspace())
+    assert result.of(w).tobytes() == np.abs(numbers).tobytes()
+
+
 @pytest.mark.parametrize("triple", ["arm64-apple-darwin", "aarch64-unknown-linux-gnu"])
 def test_code_for_arm_does_not_fold_a_negation_into_a_multiply_add(triple, monkeypatch):
     llvm.initialize_all_targets()

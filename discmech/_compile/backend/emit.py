@@ -57,6 +57,10 @@ def templates(width: int) -> dict[str, str]:
     texts = {name: "{0} = " + text for name, text in texts.items()}
     if "sse2" in features() and "fma" not in features():
         texts["fma"] = f"{{0}}.product = fmul {number} {{1}}, {{2}}\n{{0}} = fadd {number} {{0}}.product, {{3}}"
+    if width == 1 and "sse2" in features():
+        # Unoptimised, LLVM takes as long over one call of fabs as over twenty plain instructions.
+        bits = "{0}.bits = bitcast double {1} to i64\n{0}.size = and i64 {0}.bits, u0x7FFFFFFFFFFFFFFF"
+        texts["fabs"] = bits + "\n{0} = bitcast i64 {0}.size to double"
     if width == 1 and processor()[0].startswith(("aarch64", "arm64")):
         # LLVM would turn a scalar -(xy + z) into Arm's fnmadd, which is -xy - z, and whose zero has the other sign.
         fence = "{0} = call double @llvm.arithmetic.fence.f64(double {0}.sum)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,10 @@ class Executable:
             self._libraries = native.load(kernels_of(instructions(program)), width, unoptimised=unoptimised)
             self._tables: dict[int, tuple[Any, ...]] = {}
             self._stops: list[Stop] = []
-            self._pieces: list[Indices] = [np.zeros((0, 4), dtype=np.int64)]
-            self._length = 0
+            self._rows: list[Sequence[int]] = []
             self._lower(program)
-            self.code = np.concatenate(self._pieces)
-            self._pieces.clear()
+            self.code: Indices = np.array(self._rows, dtype=np.int64).reshape(-1, 4)
+            self._rows.clear()
             loops.execute(self.code[:0], np.zeros(1))  # the first call loads the loop
 
     def __call__(self, w: Array) -> None:
@@ -55,22 +55,18 @@ class Executable:
     def failure(self, status: int, w: Array) -> Failure:
         return self._stops[status - 1].explain(w)
 
-    def _emit(self, *fields: Any) -> Indices:
-        piece = np.zeros((np.size(np.asarray(fields[0])), 4), dtype=np.int64)
-        for j, values in enumerate(fields):
-            piece[:, j] = values
-        self._pieces.append(piece)
-        self._length += len(piece)
-        return piece
+    def _emit(self, operation: int, first: int, second: int, third: int = 0) -> list[int]:
+        self._rows.append(row := [operation, first, second, third])
+        return row
 
     def _calls(self, kernels: Sequence[Code], counts: Sequence[int], offsets: Indices | Sequence[int]) -> None:
         if id(offsets) not in self._tables:
             table = np.ascontiguousarray(offsets, dtype=np.int32)
-            lengths = np.array([kernel.arity for kernel in kernels], dtype=np.int64) * counts
-            addresses = np.array([self._libraries[kernel.name].addresses[kernel.name] for kernel in kernels])
-            starts = table.ctypes.data + table.itemsize * (np.cumsum(lengths) - lengths)
-            self._tables[id(offsets)] = table, addresses, starts
-        self._emit(*self._tables[id(offsets)][1:], counts)
+            lengths = (table.itemsize * kernel.arity * count for kernel, count in zip(kernels, counts, strict=True))
+            addresses = (self._libraries[kernel.name].addresses[kernel.name] for kernel in kernels)
+            starts = accumulate(lengths, initial=table.ctypes.data)
+            self._tables[id(offsets)] = table, list(zip(addresses, starts, counts, repeat(0)))
+        self._rows += self._tables[id(offsets)][1]
 
     def _lower(self, program: Program) -> None:
         width = self._width
@@ -90,14 +86,14 @@ class Executable:
                 self._stops.append(program)
                 self._emit(loops.STOP_IF, flag.start, len(self._stops))
             case If(flag, body) | While(flag, body):
-                top = self._length
+                top = len(self._rows)
                 branch = self._emit(
                     loops.JUMP_UNLESS if width == 1 else loops.JUMP_IF_NONE, width * flag.start, 0, width
                 )
                 self._lower(body)
                 if isinstance(program, While):
                     self._emit(loops.JUMP, 0, top)
-                branch[0, 2] = self._length
+                branch[2] = len(self._rows)
             case Root(body):
                 self._lower(body)
             case _:

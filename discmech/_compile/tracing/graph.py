@@ -44,19 +44,17 @@ class Graph:
         function = simplified(inputs, outputs)
         self.nodes: list[Node] = []
         self.outputs = [0] * outputs.numel()
-        node_of: dict[int, int] = {}
+        # No slot is used twice, and CasADi gives them out in order, so a slot's number is that of its node.
+        operation, read, append = function.instruction_id, function.instruction_input, self.nodes.append
         for k in range(function.n_instructions()):
-            op, reads = function.instruction_id(k), function.instruction_input(k)
-            if op == ca.OP_OUTPUT:
-                self.outputs[function.instruction_output(k)[1]] = node_of[reads[0]]
-                continue
-            node_of[function.instruction_output(k)[0]] = len(self.nodes)
-            if op == ca.OP_INPUT:
-                self.nodes.append(Node(op, value=reads[1]))
+            if (op := operation(k)) == ca.OP_OUTPUT:
+                self.outputs[function.instruction_output(k)[1]] = read(k)[0]
+            elif op == ca.OP_INPUT:
+                append(Node(op, (), read(k)[1]))
             elif op == ca.OP_CONST:
-                self.nodes.append(Node(op, value=function.instruction_constant(k)))
+                append(Node(op, (), function.instruction_constant(k)))
             else:
-                self.nodes.append(Node(op, tuple(node_of[slot] for slot in reads)))
+                append(Node(op, tuple(read(k))))
 
     @classmethod
     def stored(cls, inputs: SX, outputs: SX) -> Graph:
@@ -145,7 +143,8 @@ def _bound(symbols: SX, expression: SX) -> Any:
     graph, inputs = Graph(symbols, expression), ca.SX.sym("x", symbols.numel())
     values = graph.values(inputs)
     bounds: list[Any] = []
-    for node, value in zip(graph.nodes, values, strict=True):
+    size = cache(lambda k: abs(values[k]))
+    for k, node in enumerate(graph.nodes):
         inherited = [bounds[i] for i in node.operands]
         operands = [values[i] for i in node.operands]
         if node.op in STEPS:
@@ -153,14 +152,14 @@ def _bound(symbols: SX, expression: SX) -> Any:
         elif node.op == ca.OP_IF_ELSE_ZERO:
             bounds.append(choose(operands[0], inherited[1], 0.0))
         elif node.op in (ca.OP_ADD, ca.OP_SUB, ca.OP_NEG) or not operands:
-            bounds.append(sum(inherited) if operands else abs(value))
+            bounds.append(sum(inherited[1:], inherited[0]) if operands else size(k))
         elif node.op == ca.OP_MUL:
-            bounds.append(abs(operands[1]) * inherited[0] + abs(operands[0]) * inherited[1])
+            bounds.append(size(node.operands[1]) * inherited[0] + size(node.operands[0]) * inherited[1])
         else:
             slopes = partials(node.op, *operands)
             # An infinite slope, as of sqrt at zero, says nothing: leave it out.
             terms = [abs(slope) * bound for slope, bound in zip(slopes, inherited, strict=True)]
-            bounds.append(sum((choose(term < np.inf, term, 0.0) for term in terms), abs(value)))
+            bounds.append(sum((choose(term < np.inf, term, 0.0) for term in terms), size(k)))
     return ca.Function("bound", [inputs], [column([bounds[i] for i in graph.outputs])])
 
 
