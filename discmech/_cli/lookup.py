@@ -19,8 +19,7 @@ from .._multibody.contact.rigid.impacts import beyond_impacts
 from .._multibody.urdf.robot import load_urdf
 from .._problem.problem import Problem, model_of
 from .._run.driver import integrate
-from .._studies.audit.examination import steps_by_error
-from .._studies.audit.probe import Probe
+from .._studies.audit.probe import Probe, steps_by_error
 from .._studies.conservation import at_equilibrium, states_at
 from .._warnings import recording
 from . import scripts

@@ -4,13 +4,14 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cache
+from itertools import cycle
 
 import numpy as np
 import pytest
 
 import discmech as dm
 from discmech import testing
-from discmech._studies.audit.examination import examine
+from discmech._studies.audit.examination import Examination, examine
 from discmech._studies.remarks import warned
 from discmech.methods import Composition, Stepper, Variational
 
@@ -267,3 +268,15 @@ def test_the_audit_tells_whether_the_method_or_the_motion_is_not_reversible():
     for problem, excused in ((dm.models.charge_in_magnetic_field(), True), (kepler(), False)):
         found = examine(problem.replace(t_end=1), "rk4", 0.01, None, ["reversible"])["reversible"]
         assert (found.holds, "nor is the true motion" in found.note) == (False, excused)
+
+
+def test_a_state_that_gives_only_noise_leaves_the_verdict_open():
+    examination, noise = Examination(kepler(), "del", 0.01), cycle([1e-3, 1e-6])
+    assert examination._exact(lambda probe, h: 0.0, 1e-11).holds is True
+    assert examination._exact(lambda probe, h: next(noise) if probe.problem.t0 else 0.0, 1e-11).holds is None
+
+
+def test_a_finding_does_not_depend_on_the_audits_before_it():
+    used = pendulum()
+    for method, h, t_end in [("rk4", 0.01, 1), ("del", 0.01, 1), ("del", 0.01, 3), ("del", 0.003, 3)]:
+        assert repr(examine(used, method, h, t_end, EXACT)) == repr(examine(pendulum(), method, h, t_end, EXACT))

@@ -30,15 +30,14 @@ from ..._results.trajectory import Trajectory
 from ..._run.driver import integrate
 from ..._run.motion import Motion
 from ..._warnings import recording
-from ..conservation import Conservation, at_equilibrium, most_steps, states_at, telling_states
+from ..conservation import Conservation, most_steps, telling_states
 from ..inputs import ending
 from . import adaptive
 from .finding import Finding as Finding
-from .probe import Probe
+from .probe import Ladder, Probe, steps_by_error
 from .trend import is_steady, trend
+from .true_motion import true_motion
 
-#: The local error, as a share of the step, at which probing stops.
-_LARGE = 1e-3
 #: The share of the energy in play that one step may change in the long run.
 _JOLT = 1e-4
 #: A method's defect changes smoothly with the step, by less than this share when that is nudged. Noise does not.
@@ -61,16 +60,6 @@ class LongRun(NamedTuple):
     steps: int
     end: float
     energy: Array
-
-
-def steps_by_error(probe: Probe, h: float, longest: float) -> list[tuple[float, float]]:
-    """The steps h, 2h, 4h and so on with their local errors, up to the first whose error is large."""
-    ladder = []
-    for step, error in probe.local_errors(h, longest):
-        ladder.append((step, error))
-        if error > _LARGE:
-            break
-    return ladder
 
 
 def examine(
@@ -112,51 +101,20 @@ class Examination:
 
     def __init__(self, problem: Problem, method: str | Method, h: float, t_end: float | None = None) -> None:
         self._t_end, self.method, self.h = ending(problem, t_end), registry.get(method), _checks.positive("h", h)
-        self._problem = problem = _smooth(problem)
-        integrate(problem, self.method, h=self.h, t_end=problem.t0 + self.h, save_states=False)
-        self._longest = 1e4 * max(abs(self._t_end - problem.t0), self.h)
-        self._first = Probe(problem, self.method)
-        self._resting = at_equilibrium(problem)
+        smooth = _smooth(problem)
+        integrate(smooth, self.method, h=self.h, t_end=problem.t0 + self.h, save_states=False)
+        self._true = true_motion(problem, self.h, self._t_end)
+        self._problem, self._longest, self._resting = self._true.problem, self._true.longest, self._true.resting
+        self._first = Probe(self._problem, self.method)
         #: The fewest and the most steps of a long run.
         self._lengths = (20_000, most_steps(problem)) if self._first.compiled else (4000, 20_000)
 
-    def _resolving_step(self, state: Problem) -> float:
-        """The problem's own time scale there: the step at which `del` has a large local error."""
-        ladder = steps_by_error(Probe(state, registry.get("del")), self.h, self._longest)
-        return ladder[-1][0] if ladder else self.h
-
     @cached_property
-    def _states(self) -> list[Problem]:
-        """Later states join the first, which is often special."""
-        problem = self._problem
-        if self._resting:
-            return [problem]
-        step = self._resolving_step(problem)
-        near = states_at(problem, step / 4, problem.t0 + step * np.array([7, 17]))
-        return [problem, *near, *telling_states(problem, max(self.h, min(step / 4, 16 * self.h)), self._t_end)]
-
-    @cached_property
-    def _conservation(self) -> Conservation:
-        return Conservation(self._states)
-
-    @cached_property
-    def _aside(self) -> list[Problem]:
-        """A state beside the motion, which may keep to a line or a plane where a force or a method's error vanishes."""
-        with suppress(Failure, ModelError):
-            state = self._states[len(self._states) > 1]
-            return [Probe(state, registry.get("del")).aside(self._resolving_step(state))]
-        return []
-
-    @cached_property
-    def _around(self) -> Conservation:
-        return Conservation([*self._states, *self._aside])
-
-    @cached_property
-    def _probes(self) -> list[tuple[Probe, list[tuple[float, float]]]]:
-        probes = [self._first, *(Probe(state, self.method) for state in self._states[1:5])]
+    def _probes(self) -> list[tuple[Probe, Ladder]]:
+        probes = [self._first, *(Probe(state, self.method) for state in self._true.states[1:5])]
         return list(map(self._with_ladder, probes))
 
-    def _with_ladder(self, probe: Probe) -> tuple[Probe, list[tuple[float, float]]]:
+    def _with_ladder(self, probe: Probe) -> tuple[Probe, Ladder]:
         return probe, steps_by_error(probe, self.h, self._longest)
 
     def _exact(
@@ -195,7 +153,7 @@ class Examination:
                     found.append((defect, step, error))
                 noisy |= defect is not None
             results += found[-1:]
-            doubted |= noisy and not found and probe.problem in self._states
+            doubted |= noisy and not found and probe.problem in self._true.states
         # Differences see nothing in a step far below the top of the ladder.
         measurable = self._first.compiled or len(self._probes[0][1]) <= _TRIES
         defect = _confirmed(measure, self._first, self.h, tolerance) if measurable else None
@@ -231,7 +189,7 @@ class Examination:
                 return float(np.ptp(found)) if np.ptp(found) <= tolerance else math.nan
             return float(np.ptp(found))
 
-        if self._around.forced:
+        if self._true.around.forced:
             return Finding(None, note="the system has forces without a potential")
         if self._first.compiled and not self._resting:
             with suppress(Failure, ModelError):
@@ -251,38 +209,41 @@ class Examination:
             rows = probe.rows(h, None, h, None)
             return probe.gap(rows, rows[0], probe.problem.t0, h)
 
-        if self._conservation.timed:
+        if self._true.conservation.timed:
             return Finding(None, note="the system depends on the time")
         if model_of(self._problem).degenerate:
             return Finding(None, note="the position determines the velocity, so there is none to reverse")
         if model_of(self._problem).forces_read_auxiliary:
             return Finding(None, note="its forces read auxiliary states, whose reversal is not known")
-        if self._conservation.driven:
+        if self._true.conservation.driven:
             return Finding(None, note="a velocity constraint drives the system, so its motion is not reversible")
         finding = self._exact(gap, 1e-11, retraces=True)
         if finding.holds is False:
             with suppress(Failure, ModelError):
                 # `del` is reversible wherever the true motion is.
-                if any(gap(Probe(x, registry.get("del")), self._resolving_step(x)) > 1e-8 for x in self._states[:3]):
+                if any(
+                    gap(Probe(x, registry.get("del")), self._true.resolving_step(x)) > 1e-8
+                    for x in self._true.states[:3]
+                ):
                     return replace(finding, note=f"{finding.note}; nor is the true motion")
         return finding
 
     def momentum(self) -> Finding:
         def change(probe: Probe, h: float) -> float:
-            errors = self._around.momentum_error(probe.momenta(probe.rows(h, h, h)), 3 * h)
+            errors = self._true.around.momentum_error(probe.momenta(probe.rows(h, h, h)), 3 * h)
             return math.nan if errors is None else float(errors.max())
 
-        if np.isnan(self._around.momentum_scales).all():
+        if np.isnan(self._true.around.momentum_scales).all():
             return Finding(None, note="the system conserves no declared momentum")
-        return self._exact(change, 1e-12, (Probe(state, self.method) for state in self._aside))
+        return self._exact(change, 1e-12, (Probe(state, self.method) for state in self._true.aside))
 
     def energy(self) -> Finding:
         def change(probe: Probe, h: float) -> float:
-            return float(np.ptp(probe.part(probe.rows(h, h, h), "energy")) / self._conservation.energy_scale)
+            return float(np.ptp(probe.part(probe.rows(h, h, h), "energy")) / self._true.conservation.energy_scale)
 
         if not self._conservative():
             return _NOT_CONSERVATIVE
-        return self._exact(change, 1e-13, share=self._conservation.energy_share)
+        return self._exact(change, 1e-13, share=self._true.conservation.energy_share)
 
     def constraints(self) -> Finding:
         def violation(probe: Probe, h: float) -> float:
@@ -296,7 +257,7 @@ class Examination:
         return self._exact(violation, 1e-13)
 
     def _conservative(self) -> bool:
-        return not (self._conservation.forced or self._conservation.timed or self._conservation.driven)
+        return not (self._true.conservation.forced or self._true.conservation.timed or self._true.conservation.driven)
 
     def _run(self, method: Method, h: float, t_end: float, every: int) -> Trajectory:
         """As much of the run as can be had."""
@@ -339,7 +300,7 @@ class Examination:
         if np.abs(errors).max() < 1e-12 and whole:
             if self.method._error_controlled:
                 return Finding(None, note="an error-controlled method may drift too slowly to show beside round-off")
-            if self._conservation.energy_share < 1e-3:
+            if self._true.conservation.energy_share < 1e-3:
                 return Finding(None, note="the energy in play is too small beside a constant in it")
             return Finding(True, 0.0, 1.0, f"at round-off for {note}")
         finding = trend(errors, note, whole=whole)
@@ -348,29 +309,29 @@ class Examination:
         return finding
 
     def _errors(self, run: LongRun) -> Array:
-        return np.asarray((run.energy - run.energy[0]) / self._conservation.energy_scale)
+        return np.asarray((run.energy - run.energy[0]) / self._true.conservation.energy_scale)
 
     def _long_run(self, least: int) -> LongRun:
         """The step is raised for a drift to show, and lowered again if single steps then jolt the energy."""
         t0, most = self._problem.t0, self._lengths[1]
-        h = max(self.h, min(map(self._resolving_step, self._states)) / 4)
+        h = max(self.h, min(map(self._true.resolving_step, self._true.states)) / 4)
         while True:
             steps = int(min(max(abs(self._t_end - t0) / h, least), most))
             every = 1 + steps // 50_000
             found = self._run(self.method, h, t0 + steps * h, every)
             run = LongRun(h, steps, found.stats.steps, found.t[-1], found.energy)
             jolt = np.abs(np.diff(self._errors(run)[:4000])).max(initial=0) / every
-            if h == self.h or (jolt <= _JOLT * self._conservation.energy_share and len(run.energy) > 100):
+            if h == self.h or (jolt <= _JOLT * self._true.conservation.energy_share and len(run.energy) > 100):
                 return run
             h = max(self.h, h / 4)
 
     def _excuse(self, h: float, end: float) -> Finding | None:
         """What the true motion meets in a long run, beyond the states that were judged, that no method can help."""
-        h = min(h, *(self._resolving_step(state) / 4 for state in self._states))
+        h = min(h, *(self._true.resolving_step(state) / 4 for state in self._true.states))
         later = Conservation([self._problem, *telling_states(self._problem, h, end)])
         if later.forced or later.driven:
             return _NOT_CONSERVATIVE
-        if later.energy_scale > 100 * self._conservation.energy_scale:
+        if later.energy_scale > 100 * self._true.conservation.energy_scale:
             return Finding(None, note="the motion itself runs away, or comes near a singularity")
         return None
 

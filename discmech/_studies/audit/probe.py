@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..._dynamics.equations import dynamics_of
 from ..._errors import ModelError
 from ..._methods.method import Method
 from ..._problem import initial
-from ..._problem.problem import Problem, initial_state, left_alone, model_of, started_at
+from ..._problem.problem import Problem, initial_state, left_alone, memo_of, model_of, started_at
 from ..._problem.system import bound
 from ..._run.motion import Motion
 from ..._run.starting import begin
@@ -24,13 +24,18 @@ from ..._warnings import recording
 
 #: Central differences of order 4: the offsets and their weights.
 _STENCIL = ((1, 2 / 3), (-1, -2 / 3), (2, -1 / 12), (-2, 1 / 12))
+#: The local error, as a share of the step, at which probing stops.
+_LARGE = 1e-3
+
+#: Steps that double, each with its local error.
+Ladder = Sequence[tuple[float, float]]
 
 
 class Probe:
     """A row is the outputs of one state. Every measurement starts afresh from the problem's initial state."""
 
     def __init__(self, problem: Problem, method: Method) -> None:
-        self.problem, self.method = left_alone(problem), method
+        self.problem, self.method = left_alone(problem) if problem.events or problem.controller else problem, method
         self._motion = motion = self._begin(self.problem, 1.0)
         self.compiled = motion.compiled and motion.scheme.differentiable
         motion.row()
@@ -100,7 +105,8 @@ class Probe:
         """How far the last of the rows is from another row, both at the time t, as a share of the first step."""
         t0 = self.problem.t0
         first, second = self._phase(rows[0], t0, h), self._phase(rows[1], t0 + h, h)
-        distance = np.linalg.norm(self._phase(rows[-1], t, h) - self._phase(other, t, h))
+        last = second if len(rows) == 2 and t == t0 + h else self._phase(rows[-1], t, h)
+        distance = np.linalg.norm(last - self._phase(other, t, h))
         noise = 30 * EPSILON * np.linalg.norm(first)
         return float(max(distance - noise, 0) / (np.linalg.norm(second - first) or 1.0))
 
@@ -171,3 +177,18 @@ class Probe:
             q = initial.project_position(system, q, t)
             v = initial.project_momentum(system, q, v, t, system.at(q.ravel(), v.ravel(), t).p, exact=False)
         return started_at(problem, q, v, t)
+
+
+def steps_by_error(probe: Probe, h: float, longest: float) -> Ladder:
+    """The steps h, 2h, 4h and so on with their local errors, up to the first whose error is large."""
+    # A user's step may read what has changed since, so only those of built-in methods are kept.
+    known = {} if probe.method._user_defined else memo_of(probe.problem, probe.method)
+    if (key := (steps_by_error, h, longest)) not in known:
+        ladder = []
+        for step, error in probe.local_errors(h, longest):
+            ladder.append((step, error))
+            if error > _LARGE:
+                break
+        known[key] = ladder
+    found: Ladder = known[key]
+    return found
