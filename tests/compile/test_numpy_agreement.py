@@ -1,5 +1,7 @@
 """Traced functions give what NumPy gives, or are refused: random expressions, idioms, and linear systems."""
 
+from functools import cache
+
 import casadi as ca
 import numpy as np
 import pytest
@@ -24,9 +26,14 @@ def traced(function, points):
     return evaluate(ca.Function("f", [q.x], [value]), points), result.of(w).reshape(len(points), -1)
 
 
+@cache
+def parsed(text):
+    return compile(text.strip(), "<expression>", "eval")
+
+
 def run(text, q):
     with np.errstate(all="ignore"):
-        return eval(text, {"np": np, "nan": np.nan, "inf": np.inf, "q": q})
+        return eval(parsed(text), {"np": np, "nan": np.nan, "inf": np.inf, "q": q})
 
 
 # Each form takes and gives three reals (R) or three booleans (B). C is a constant. EXACT ones round as NumPy does.
@@ -104,9 +111,9 @@ def test_random_expressions(forms, tolerance, seed):
         edges += [0.49999999999999994, 1e-300, 2.0**52 + 1]
     points = np.vstack([np.zeros(3), random.choice(edges, (20, 3)), random.normal(size=(4, 3))])
     texts = [expression(random, forms, random.choice(list("RRRB")), 4) for _ in range(150)]
+    by_numpy = [np.array([run(text, point) for point in points], dtype=float) for text in texts]
     for results in traced(lambda q: [run(text, q) for text in texts], points):
-        for text, result in zip(texts, np.split(results, len(texts), axis=1), strict=True):
-            expected = np.array([run(text, point) for point in points], dtype=float)
+        for text, result, expected in zip(texts, np.split(results, len(texts), axis=1), by_numpy, strict=True):
             np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance, err_msg=text)
 
 

@@ -25,6 +25,19 @@ EVERY = [*METHODS.values(), *COMPOSED]
 gimbal = cache(all_methods.pendulum)
 
 
+@cache
+def to_converge(kind, *, constrained, speed):
+    """A problem, and a reference run with a row at every time that the studies compare."""
+    if kind == "system":
+        problem = (double_pendulum() if constrained else kepler()).replace(t_end=1.6)
+    elif constrained:
+        problem = gimbal()
+    else:
+        problem = dm.Mechanism([dm.Body("b", 2.0, [1, 2, 2.5], angular_velocity=[1, 2, 3])]).problem(t_end=1.6)
+    problem = problem if speed == 1 else problem.replace(v0=problem.v0 * speed)
+    return problem, dm.integrate(problem, Composition("del", order=8), h=2e-3)
+
+
 @pytest.mark.parametrize("method", [m for m in EVERY if m.preserves], ids=lambda m: m.name)
 def test_every_declared_property(method):
     problem = double_pendulum() if "constraints" in method.preserves else kepler()
@@ -52,14 +65,12 @@ def test_the_exact_properties_on_a_mechanism(method):
     ],
 )
 def test_every_declared_order(method, kind):
-    problem = double_pendulum().replace(t_end=1.6) if kind == "system" else gimbal()
-    quantities = ["q", "p", "multipliers"]
+    constrained = not (method.name == "verlet" or isinstance(method, Splitting))
+    speed = 2.5 if (kind, method.order) == ("system", 10) else 1
+    problem, reference = to_converge(kind, constrained=constrained, speed=speed)
+    quantities = ["q", "p", "multipliers"] if constrained else ["q", "p"]
     if method.name == "projected-rk45":
         method = Projected(accuracy=1.0)  # so that each h is one step
-    if method.name == "verlet" or isinstance(method, Splitting):
-        spinning = dm.Body("b", 2.0, [1, 2, 2.5], angular_velocity=[1, 2, 3])
-        problem = kepler().replace(t_end=1.6) if kind == "system" else dm.Mechanism([spinning]).problem(t_end=1.6)
-        quantities.pop()
     # At a high order, few steps lie between where the leading error term takes over and round-off.
     counts = {
         1: [800, 1600, 3200],
@@ -73,10 +84,9 @@ def test_every_declared_order(method, kind):
     if kind == "mechanism":
         counts[8] = [25, 32, 40]
     elif method.order == 10:
-        problem = problem.replace(v0=problem.v0 * 2.5)
         counts[10] = [84, 94, 106]
-    h = 1.6 / np.array(counts[method.order])
-    testing.assert_order(problem, method, h=h, quantities=quantities, tolerance=0.3 if method.order <= 6 else 0.6)
+    h, tolerance = 1.6 / np.array(counts[method.order]), 0.3 if method.order <= 6 else 0.6
+    testing.assert_order(problem, method, h=h, quantities=quantities, tolerance=tolerance, reference=reference)
 
 
 @pytest.mark.parametrize(

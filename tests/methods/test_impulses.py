@@ -1,6 +1,7 @@
 """Stepping by sequential impulses."""
 
 from contextlib import nullcontext
+from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -86,14 +87,20 @@ def test_a_thin_body_tumbles_without_gaining_energy():
     )
 
 
-@pytest.mark.parametrize("reduced", [True, False, ["B"]], ids=str)
-def test_every_form_converges_on_a_driven_loop_and_counts_the_work(reduced):
+@cache
+def driven_loop():
+    """A problem, and an accurate run of it."""
     mechanism = four_bar().replace(
         forces=[dm.forces.JointDamper("D", damping=0.3)],
         constraints=[dm.constraints.Prescribed("A", lambda t: 3 * t * t)],
     )
-    problem, method = mechanism.problem(t_end=0.8), SequentialImpulse(reduced=reduced, sweeps=300)
-    exact = dm.integrate(problem, "joint-rk4", h=1e-3)
+    problem = mechanism.problem(t_end=0.8)
+    return problem, dm.integrate(problem, "joint-rk4", h=1e-3)
+
+
+@pytest.mark.parametrize("reduced", [True, False, ["B"]], ids=str)
+def test_every_form_converges_on_a_driven_loop_and_counts_the_work(reduced):
+    (problem, exact), method = driven_loop(), SequentialImpulse(reduced=reduced, sweeps=300)
     runs = [dm.integrate(problem, method, h=h) for h in (1e-3, 5e-4)]
     for quantity in (lambda run: run.v[-1], lambda run: np.array([work[-1] for work in run.work.values()])):
         assert_close(slopes([abs(quantity(run) - quantity(exact)).max() for run in runs]), 1, 0.1)

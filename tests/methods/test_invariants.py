@@ -1,5 +1,7 @@
 """Conservation laws, and agreement with dense versions, on random systems."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,19 +18,29 @@ seeds = st.integers(0, 9999)
 molecules = problems(systems(varying_mass=True), t_end=2.0)
 
 
+def shape(q, C):
+    return q @ q + 0.3 * np.sin(C[0] @ q)
+
+
+@cache
+def surface_system(n, *, constrained):
+    def lagrangian(q, v, masses, A, B, C):
+        return masses @ v**2 / 2 + (np.cos(A @ q) @ v) ** 2 / 4 + np.sin(B @ q) @ v - np.sum(np.cosh(C @ q))
+
+    parameters = {"masses": np.ones(n), "level": 1.0} | dict.fromkeys("ABC", np.eye(n))
+    constraint = (lambda q, C, level: shape(q, C) - level) if constrained else None
+    return dm.System(n, lagrangian, constraints=constraint, parameters=parameters)
+
+
 @st.composite
 def surfaces(draw):
     """A varying, full mass matrix and a magnetic term, on a random curved surface. There is no symmetry."""
     n, random = draw(st.integers(2, 4)), np.random.default_rng(draw(seeds))
     A, B, C = random.normal(size=(3, n, n)) / n
     masses, q0 = random.uniform(0.5, 3, n), random.normal(size=n)
-    shape = lambda q: q @ q + 0.3 * np.sin(C[0] @ q)
-    system = dm.System(
-        n,
-        lambda q, v: masses @ v**2 / 2 + (np.cos(A @ q) @ v) ** 2 / 4 + np.sin(B @ q) @ v - np.sum(np.cosh(C @ q)),
-        constraints=(lambda q: shape(q) - shape(q0)) if draw(st.booleans()) else None,
-    )
-    return dm.Problem(system, q0=q0, v0=random.normal(size=n) / 2, t_end=2.0, project=True)
+    system = surface_system(n, constrained=(constrained := draw(st.booleans())))
+    values = {"masses": masses, "A": A, "B": B, "C": C} | ({"level": shape(q0, C)} if constrained else {})
+    return dm.Problem(system, q0=q0, v0=random.normal(size=n) / 2, t_end=2.0, parameters=values, project=True)
 
 
 @given(molecules, st.sampled_from(["del", "rattle", "shake"]))
@@ -74,7 +86,26 @@ def test_the_same_probe_finds_against_other_methods(method):
     assert symplectic_defect(dm.models.double_spherical_pendulum().replace(project=True), method, 0.1) > 1e-5
 
 
-def natural(seed):
+def shapes(q, axes):
+    return np.array([axes @ q**2, q[0] + np.sin(q[1]) + q[2] * q[3] / 4])
+
+
+def drag(q, v):
+    return np.roll(q, 1) - 0.3 * v * (v @ v)
+
+
+@cache
+def natural_system(forces):
+    return dm.System(
+        5,
+        lambda q, v, M, A: v @ M @ v / 2 - np.sum((A @ q) ** 4) / 4,
+        constraints=lambda q, axes, levels: shapes(q, axes) - levels,
+        forces=forces,
+        parameters={"M": np.eye(5), "A": np.eye(5), "axes": np.ones(5), "levels": np.ones(2)},
+    )
+
+
+def natural(seed, forces=None):
     """A full constant mass matrix, a quartic potential and two curved constraints, for both codes."""
     random = np.random.default_rng(seed)
     root, A = random.normal(size=(2, 5, 5)) / 2
@@ -83,25 +114,24 @@ def natural(seed):
         random.uniform(0.5, 2, 5),
         random.normal(size=5),
     )
-    shapes = lambda q: np.array([axes @ q**2, q[0] + np.sin(q[1]) + q[2] * q[3] / 4])
-    g = lambda q: shapes(q) - shapes(q0)
-    lagrangian = lambda q, v: v @ M @ v / 2 - np.sum((A @ q) ** 4) / 4
-    terms = M, lambda q: A.T @ (A @ q) ** 3, g, lambda q: dense.derivative(g, q)
-    return lagrangian, terms, {"q0": q0, "v0": random.normal(size=5), "t_end": 0.5, "project": True}
+    levels = shapes(q0, axes)
+    G = lambda q: np.array([2 * axes * q, [1, np.cos(q[1]), q[3] / 4, q[2] / 4, 0]])
+    terms = M, lambda q: A.T @ (A @ q) ** 3, lambda q: shapes(q, axes) - levels, G
+    start = {"q0": q0, "v0": random.normal(size=5), "t_end": 0.5, "project": True}
+    values = {"M": M, "A": A, "axes": axes, "levels": levels}
+    return dm.Problem(natural_system(forces), parameters=values, **start), terms
 
 
 @given(seeds)
 def test_del_with_forces_equals_the_dense_two_step_form(seed):
-    lagrangian, terms, start = natural(seed)
-    F = lambda q, v: np.roll(q, 1) - 0.3 * v * (v @ v)
-    run = dm.integrate(dm.Problem(dm.System(5, lagrangian, constraints=terms[2], forces=F), **start), h=0.025)
-    assert_close(run.q, dense.midpoint_del(*terms, F, *run.q[:2], 0.025, 20), 1e-13)
+    problem, terms = natural(seed, drag)
+    run = dm.integrate(problem, h=0.025)
+    assert_close(run.q, dense.midpoint_del(*terms, drag, *run.q[:2], 0.025, 20), 1e-13)
 
 
 @given(seeds)
 def test_rattle_equals_the_dense_classical_form(seed):
-    lagrangian, terms, start = natural(seed)
-    problem = dm.Problem(dm.System(5, lagrangian, constraints=terms[2]), **start)
+    problem, terms = natural(seed)
     run = dm.integrate(problem, "rattle", h=0.025)
     q, p = dense.rattle(*terms, problem.q0, terms[0] @ problem.v0, 0.025, 20)
     assert_close(run.q, q, 5e-14)

@@ -326,7 +326,8 @@ def test_a_rule_is_checked_at_rest_and_at_any_time_scale():
         dm.integrate(problem, Variational(lambda L, a, b, h: (b - a) @ (b - a) / h - h * 5e9 * a @ a), h=1e-6)
 
 
-def test_dop853_follows_tiny_motions_and_gives_up_on_dry_friction():
+def test_dop853_follows_tiny_motions_and_gives_up_on_dry_friction(monkeypatch):
+    monkeypatch.setattr("discmech._methods.runge_kutta.dop853._WATCH", 200)
     run = dm.integrate(dm.Problem(dm.System(1, lambda q, v: v @ v - q @ q), q0=[1e-15], t_end=30), "dop853", h=1)
     assert_close(1e15 * run.q[:, 0], np.cos(run.t), 3e-11)
     sliding = dm.System(1, lambda q, v: v @ v / 2, forces=lambda q, v: -np.sign(v))

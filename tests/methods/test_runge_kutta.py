@@ -203,7 +203,7 @@ def test_a_thin_rod_and_a_point_mass_keep_the_order():
     ]
     problem = dm.Mechanism(bodies, joints).problem(t_end=1, joint_velocities={"ball": [0, 1, 1]})
     ends = [dm.integrate(problem, "radau5", h=h).body("bob").position[-1] for h in (0.02, 0.01, 0.005)]
-    exact = dm.integrate(problem, "galerkin6", h=0.002).body("bob").position[-1]
+    exact = dm.integrate(problem, dm.methods.Composition("del", order=8), h=0.005).body("bob").position[-1]
     assert_close(slopes([abs(end - exact).max() for end in ends]), 5, 0.3)
 
 

@@ -38,7 +38,7 @@ def test_one_newton_step_solves_a_random_sparse_system(blocks, size, loops, seed
     matrix = values.x.reshape((2 * size, 2 * size)).T * ca.sparsify(ca.DM(mask.astype(float)))
     newton = solver(memory, x, [Element({x: 20 * x.x - memory.constant(b).x}), Element({pair: matrix @ pair.x})])
     jacobian = newton.jacobian
-    Executable([jacobian.factor, newton.residual, jacobian.substitute])(w := memory.workspace())
+    Executable([jacobian.factor, newton.residual, jacobian.substitute], unoptimised=True)(w := memory.workspace())
 
     dense = 20 * np.eye(b.size)
     for edge, coupling in zip(edges, couplings, strict=True):

@@ -161,7 +161,7 @@ def test_the_audit_of_a_stepper(symplectic):
         kicked = p + h * system.at(q, 0 * q).dL_dq
         return q + h * (kicked if symplectic else p) / 2.5, kicked
 
-    found = dm.audit(kepler(), Stepper(step), h=1e-3)
+    found = dm.audit(kepler(), Stepper(step), h=1e-3, t_end=1)
     assert (found.symplectic.holds, found.momentum.holds, found.symmetric.holds) == (symplectic, symplectic, False)
 
 

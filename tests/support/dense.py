@@ -5,8 +5,10 @@ import numpy as np
 
 def newton(f, x):
     """Newton's method with complex-step derivatives, far past convergence."""
-    for _ in range(8):
-        jacobian = np.array([f(x + 1e-30j * e).imag / 1e-30 for e in np.eye(len(x))]).T
+    for count in range(8):
+        # Each correction doubles the digits, so the last ones can do with an old Jacobian.
+        if count < 3:
+            jacobian = derivative(f, x)
         x = x - np.linalg.solve(jacobian, f(x))
     return x
 

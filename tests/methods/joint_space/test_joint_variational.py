@@ -113,12 +113,18 @@ def test_random_mechanisms_pass_the_audit(method, loops):
     check()
 
 
+@cache
+def tilted_loop():
+    """A problem, and an accurate run of it in maximal coordinates."""
+    problem = four_bar(Rotation.from_rotvec([0.3, -0.8, 0.5])).problem(t_end=1.0, joint_velocities={"A": 2.0})
+    return problem, dm.integrate(problem, "galerkin4", h=2e-4, save_every=5000)
+
+
 @pytest.mark.parametrize(
     ("method", "counts"), [("joint-del", [100, 200]), ("joint-galerkin4", [100, 200]), ("joint-galerkin6", [120, 180])]
 )
 def test_their_orders_on_a_loop_in_any_attitude(method, counts):
-    problem = four_bar(Rotation.from_rotvec([0.3, -0.8, 0.5])).problem(t_end=1.0, joint_velocities={"A": 2.0})
-    exact = dm.integrate(problem, "galerkin4", h=2e-4, save_every=5000)
+    problem, exact = tilted_loop()
     runs = [dm.integrate(problem, method, h=1 / n) for n in counts]
     errors = [abs(run.v[-1] - exact.v[-1]).max() for run in runs]
     assert_close(np.log(errors[0] / errors[1]) / np.log(counts[1] / counts[0]), dm.methods.get(method).order, 0.3)
@@ -190,17 +196,20 @@ def test_a_spring_far_too_stiff_for_the_mass_matrix_is_solved_exactly():
     assert run.stats.newton_iterations < 7 * run.stats.steps
 
 
+@cache
+def swing(L, m):
+    """The travel of a slider, in a mechanism with these units of length and mass."""
+    bodies = [dm.Body(n, k * m, m * L**2 * np.array([0.1, 0.2, 0.25]), k * L * X) for k, n in enumerate("ab", 1)]
+    links = [
+        joints.Spherical("ground", "a", at=0.2 * L * Y),
+        joints.Prismatic("a", "b", at=L * X, axis=[1, 1, 0], name="slide"),
+    ]
+    problem = dm.Mechanism(bodies, links, gravity=-9.81 * L * Z).problem(t_end=1.0)
+    return dm.integrate(problem, "joint-del", h=0.01).joint("slide").position / L
+
+
 @pytest.mark.parametrize(("length", "mass"), [(1e-6, 1e-15), (1e4, 1e9)])
 def test_units_change_nothing(length, mass):
-    def swing(L, m):
-        bodies = [dm.Body(n, k * m, m * L**2 * np.array([0.1, 0.2, 0.25]), k * L * X) for k, n in enumerate("ab", 1)]
-        links = [
-            joints.Spherical("ground", "a", at=0.2 * L * Y),
-            joints.Prismatic("a", "b", at=L * X, axis=[1, 1, 0], name="slide"),
-        ]
-        problem = dm.Mechanism(bodies, links, gravity=-9.81 * L * Z).problem(t_end=1.0)
-        return dm.integrate(problem, "joint-del", h=0.01).joint("slide").position / L
-
     assert_close(swing(length, mass), swing(1.0, 1.0), 1e-13)
 
 
