@@ -15,7 +15,7 @@ from discmech._studies.audit.examination import Examination, examine
 from discmech._studies.remarks import warned
 from discmech.methods import Composition, Stepper, Variational
 
-from support.examples import assert_close, kepler, pendulum
+from support.examples import assert_close, double_pendulum, kepler, pendulum
 
 EXACT = ["symplectic", "symmetric", "reversible", "momentum", "energy"]
 
@@ -255,6 +255,13 @@ def test_energy_at_round_off_decides_nothing_for_an_error_controlled_method():
     finding = examine(problem, "dop853", 0.01, None, ["energy_bounded"])["energy_bounded"]
     assert finding.holds is None
     assert "round-off" in finding.note
+
+
+def test_an_error_controlled_method_is_probed_on_the_time_scale_of_the_motion():
+    names = ["symmetric", "reversible", "momentum", "energy", "constraints"]
+    found = examine(double_pendulum(), "projected-rk45", 1e-3, None, names)
+    assert [found[name].holds for name in names] == [False, False, False, False, True]
+    assert 0.1 < float(found["constraints"].note.removeprefix("up to h = ")) < 5
 
 
 def test_an_energy_of_zero_has_an_order():

@@ -115,7 +115,9 @@ class Examination:
         return list(map(self._with_ladder, probes))
 
     def _with_ladder(self, probe: Probe) -> tuple[Probe, Ladder]:
-        return probe, steps_by_error(probe, self.h, self._longest)
+        # An error-controlled method's error stays small at any h, so its ladder would climb far beyond the span.
+        longest = 8 * self._true.resolving_step(probe.problem) if self.method._error_controlled else self._longest
+        return probe, steps_by_error(probe, self.h, longest)
 
     def _exact(
         self,
