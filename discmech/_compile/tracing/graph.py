@@ -55,6 +55,7 @@ class Graph:
                 append(Node(op, (), function.instruction_constant(k)))
             else:
                 append(Node(op, tuple(read(k))))
+        assert function.sz_w() == len(self.nodes)
 
     @classmethod
     def stored(cls, inputs: SX, outputs: SX) -> Graph:
