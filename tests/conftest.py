@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import signal
+import sys
 import tempfile
 
 import matplotlib
@@ -34,7 +35,7 @@ def pytest_configure(config):
     """The suite starts with an empty cache of its own, which its workers and the processes that they start share."""
     if not hasattr(config, "workerinput"):
         # It gets some 100,000 small files. On a slow disk, deleting those takes minutes.
-        in_memory = os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 4 * disk.ROOM
+        in_memory = sys.platform == "linux" and os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 4 * disk.ROOM
         parent = RAM if in_memory else None
         folder = tempfile.TemporaryDirectory(prefix="discmech-tests-", dir=parent, ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
