@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.linalg import det
 
 import discmech as dm
 from discmech import testing
@@ -163,7 +164,8 @@ def test_an_oscillator_of_any_stiffness_follows_the_stability_function(name):
         problem = dm.Problem(oscillator(), q0=[1.5], t_end=2, parameters={"k": omega**2})
         run = dm.integrate(problem, method(name), h=1)
         identity, z = np.eye(len(b)), -1j * omega
-        amplitude = 0.5 * (np.linalg.det(identity - z * (a - b)) / np.linalg.det(identity - z * a)) ** 2
+        # On Arm, NumPy's determinant of a complex matrix warns falsely of a division by zero.
+        amplitude = 0.5 * (det(identity - z * (a - b)) / det(identity - z * a)) ** 2
         assert_close([run.q[-1, 0], run.v[-1, 0]], [1 + amplitude.real, omega * amplitude.imag], 1e-14)
 
 
