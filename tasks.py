@@ -3,6 +3,8 @@
 This needs only Python: it imports nothing but the standard library, and leaves that Python's packages alone.
 """
 
+from __future__ import annotations
+
 import argparse
 import os
 import subprocess
@@ -28,7 +30,7 @@ def install(extra: str = "") -> None:
     stamp, wanted = ENVIRONMENT / f".installed-{extra or 'package'}", (ROOT / "pyproject.toml").read_bytes()
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
-    print(f"Installing discmech and its dependencies in {ENVIRONMENT}. This takes a minute or two.", flush=True)
+    print(f"Installing discmech and its dependencies in {ENVIRONMENT}. This takes about a minute.", flush=True)
     if not any(ENVIRONMENT.glob(".installed-*")):
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     python("-m", "pip", "install", "-q", "-e", f".[{extra}]" if extra else ".")
@@ -57,7 +59,7 @@ def test(arguments: list[str]) -> None:
     """run the tests; any arguments go to pytest"""
     install("dev")
     python("-m", "compileall", "-q", "discmech")  # once, and not in each process that a test starts
-    python("-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *arguments)
+    python("-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal", *arguments)
 
 
 def lint(arguments: list[str]) -> None:
