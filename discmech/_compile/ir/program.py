@@ -97,17 +97,19 @@ class Root:
 
 Instruction: TypeAlias = Call | Batch | Routine | Clear | Copy | If | While | Stop | Root
 Program: TypeAlias = "Instruction | Sequence[Program]"
+_NESTING = If, While, Root
 
 
 def instructions(program: Program) -> Iterator[Instruction]:
     """Every instruction, in order, those inside branches and loops too."""
-    if not isinstance(program, Instruction):
-        for part in program:
-            yield from instructions(part)
-        return
-    yield program
-    if isinstance(program, If | While | Root):
-        yield from instructions(program.body)
+    pending = [program]
+    while pending:
+        if isinstance(part := pending.pop(), Instruction):
+            yield part
+            if isinstance(part, _NESTING):
+                pending.append(part.body)
+        else:
+            pending += reversed(part)
 
 
 def flat(program: Program) -> Iterator[Instruction]:
