@@ -33,7 +33,7 @@ def install(extra: str = "") -> None:
     print(f"Installing discmech and its dependencies in {ENVIRONMENT}. This takes about a minute.", flush=True)
     if not any(ENVIRONMENT.glob(".installed-*")):
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    python("-m", "pip", "install", "-q", "-e", f".[{extra}]" if extra else ".")
+    python("-m", "pip", "install", "-q", "--no-compile", "-e", f".[{extra}]" if extra else ".")
     stamp.write_bytes(wanted)
 
 
@@ -58,7 +58,8 @@ def compare(arguments: list[str]) -> None:
 def test(arguments: list[str]) -> None:
     """run the tests; any arguments go to pytest"""
     install("dev")
-    python("-m", "compileall", "-q", "discmech")  # once, and not in each process that a test starts
+    # Each core has a worker already, so further threads of linear algebra would only wait on each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     python("-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal", *arguments)
 
 
@@ -94,6 +95,8 @@ def main() -> None:
     chosen = parser.parse_args()
     if sys.version_info < OLDEST:
         sys.exit(f"discmech needs Python {OLDEST[0]}.{OLDEST[1]} or newer, and this is {sys.version.split()[0]}.")
+    # Modules get their bytecode on first import, which is far quicker than having pip compile them all.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     tasks[chosen.task](chosen.arguments)
 
 

@@ -27,26 +27,35 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 RAM = "/dev/shm"
-# Room for all that the suite compiles, so that nothing is compiled twice.
-disk.ROOM = 10**9
 
 
 def pytest_configure(config):
     """The suite starts with an empty cache of its own, which its workers and the processes that they start share."""
     if not hasattr(config, "workerinput"):
-        # It gets some 100,000 small files. On a slow disk, deleting those takes minutes.
-        in_memory = sys.platform == "linux" and os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 4 * disk.ROOM
+        # It gets tens of thousands of small files. On a slow disk, deleting those takes minutes.
+        in_memory = sys.platform == "linux" and os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 4 * 10**9
         parent = RAM if in_memory else None
         folder = tempfile.TemporaryDirectory(prefix="discmech-tests-", dir=parent, ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
         os.environ["DISCMECH_CACHE"] = folder.name
 
 
+def pytest_sessionstart():
+    """Nothing is dropped from that cache, so nothing is compiled twice."""
+    if folder := disk.in_use():
+        folder.trim = lambda room: None
+
+
 def pytest_collection_finish():
     """Compiling makes many small objects, and each full collection would visit every module and every test again."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(500_000, 10, 10)
+
+
+def pytest_sessionfinish():
+    """Nor need pytest's last collections visit the models that the tests have shared."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
