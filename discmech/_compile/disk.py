@@ -38,7 +38,8 @@ _FRESH = 600.0
 
 def _draft(folder: Path) -> BinaryIO:
     """A new and private file. On Windows, `tempfile` would try for hours in a folder that the user may not write to."""
-    return open(folder / f"draft-{secrets.token_hex(8)}{_SUFFIX}", "xb", opener=partial(os.open, mode=0o600))
+    path = os.path.join(folder, f"draft-{secrets.token_hex(8)}{_SUFFIX}")
+    return open(path, "xb", opener=partial(os.open, mode=0o600))
 
 
 def require_writable(folder: Path) -> None:
@@ -98,12 +99,13 @@ class Folder:
             return
         checksum = _checksum(key, data)
         with suppress(OSError):
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not os.path.isdir(self.path):
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft = _draft(self.path)
             try:
                 with draft:
                     draft.writelines([checksum, data])
-                os.replace(draft.name, self.path / (key + _SUFFIX))
+                os.replace(draft.name, os.path.join(self.path, key + _SUFFIX))
             except BaseException:
                 Path(draft.name).unlink(missing_ok=True)
                 raise

@@ -13,7 +13,7 @@ from .._compile.ir.failures import Failure, NotConverged, NotFinite
 from .._compile.ir.memory import Call, Memory, View
 from .._compile.ir.program import Clear, Copy, If, Program, Root, Stop, While, not_finite
 from .._compile.lock import compiling
-from .._compile.tracing.graph import is_finite, round_off
+from .._compile.tracing.graph import is_finite, uncached_round_off
 from .._compile.tracing.symbol import SX, Operand
 from .elements import Element, Multipliers, Unknowns
 from .jacobian import Jacobian, along
@@ -254,7 +254,7 @@ class Newton:
     def _bound_rounding(self, noise: Mapping[int, View]) -> Program:
         """Add to the cleared `noise` the rounding error of each residual, in units of the machine epsilon."""
         shares = ({noise[x.start][x.rows]: r for x, r in e.residuals.items()} for e in self._elements)
-        return [rarely(self._memory.assign(add=share, derive=round_off)) for share in shares]
+        return [rarely(self._memory.assign(add=share, derive=uncached_round_off)) for share in shares]
 
     def _accept_round_off(self, leniency: float, *, linear: bool) -> Program:
         """End the iteration, with success, if the residual is no larger than its rounding error."""

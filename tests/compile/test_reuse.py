@@ -40,7 +40,7 @@ def restart(tmp_path, monkeypatch):
     """Gives a function that forgets what is in memory, as a new process would, and lists what is built from then on."""
     monkeypatch.setenv("DISCMECH_CACHE", str(tmp_path))
     built = []
-    builders = {native: "_object_file", kernel: "_Selection", graph: "_bound", merge: "_merged", schedule: "_cut"}
+    builders = {native: "_object_file", kernel: "_Selection", graph: "_propagated", merge: "_merged", schedule: "_cut"}
     for module, name in builders.items():
         build = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *x, build=build, name=name: built.append(name) or build(*x))

@@ -139,9 +139,19 @@ def round_off(expression: SX) -> SX:
 
 
 def _bound(symbols: SX, expression: SX) -> Any:
-    report("bounding rounding errors")
     # On new symbols, so that its first caller gets the same expression as any later one.
-    graph, inputs = Graph(symbols, expression), ca.SX.sym("x", symbols.numel())
+    inputs = ca.SX.sym("x", symbols.numel())
+    return ca.Function("bound", [inputs], [_propagated(Graph(symbols, expression), inputs)])
+
+
+def uncached_round_off(expression: SX) -> SX:
+    """`round_off`, for a caller that keeps what it makes of the result."""
+    inputs = free_symbols(expression)
+    return _propagated(Graph(inputs, expression), inputs)
+
+
+def _propagated(graph: Graph, inputs: SX) -> SX:
+    report("bounding rounding errors")
     values = graph.values(inputs)
     bounds: list[Any] = []
     size = cache(lambda k: abs(values[k]))
@@ -161,7 +171,7 @@ def _bound(symbols: SX, expression: SX) -> Any:
             # An infinite slope, as of sqrt at zero, says nothing: leave it out.
             terms = [abs(slope) * bound for slope, bound in zip(slopes, inherited, strict=True)]
             bounds.append(sum((choose(term < np.inf, term, 0.0) for term in terms), size(k)))
-    return ca.Function("bound", [inputs], [column([bounds[i] for i in graph.outputs])])
+    return column([bounds[i] for i in graph.outputs])
 
 
 @lru_cache(maxsize=64)
