@@ -12,6 +12,8 @@ from hypothesis import HealthCheck, Phase, settings
 
 from discmech._compile import disk
 
+from support.draws import draws
+
 # A process that a shell starts in the background inherits an order to ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 matplotlib.use("agg")
@@ -20,7 +22,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=12,
+    max_examples=draws(12),
     # Every example compiles a model, so shrinking one would take minutes.
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
@@ -50,7 +52,7 @@ def pytest_collection_finish():
     """Compiling makes many small objects, and each full collection would visit every module and every test again."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(500_000, 10, 10)
+    gc.set_threshold(100_000, 20, 20)
 
 
 def pytest_sessionfinish():

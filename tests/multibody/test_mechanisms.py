@@ -15,6 +15,7 @@ from discmech import forces, joints
 from discmech._compile.backend import native
 from discmech.testing import mechanisms, problems
 
+from support.draws import draws
 from support.examples import CONSTRAINED, assert_close, slopes, spread
 
 X, Y, Z = np.eye(3)
@@ -48,7 +49,7 @@ def momentum_error(run):
     return spread(both) / np.abs(both[0]).max()
 
 
-@settings(max_examples=10)
+@settings(max_examples=draws(10))
 @given(
     problems(mechanisms(max_bodies=5, max_loops=2, floating=True)),
     st.sampled_from(["del", "rattle", "energy-momentum"]),
@@ -72,7 +73,7 @@ def test_a_long_run_keeps_the_same_bounds(method):
     assert spread(run.energy) < (1e-13 if method == "energy-momentum" else 1e-3) * run.energy[0]
 
 
-@settings(max_examples=8)
+@settings(max_examples=draws(8))
 @given(problems(mechanisms(max_bodies=16, max_loops=4)))
 def test_the_tree_solve_equals_a_dense_solve(problem):
     system = NewtonSystem(problem, 1e-3, 2)
