@@ -18,7 +18,7 @@ from .._compile.ir.memory import View
 from .._compile.ir.program import Copy, Program
 from .._compile.lock import compiling
 from .._compile.tracing.graph import Graph, evaluate, is_finite, operate, round_off
-from .._compile.tracing.symbol import SX, Symbol, column, elements
+from .._compile.tracing.symbol import SX, Symbol, column, elements, stacked
 from .bound import BoundTerm
 from .model import TracedTerm
 
@@ -162,7 +162,7 @@ def _jumps_across(
 def _mismatch(term: BoundTerm, start: SX, end: SX, v: SX, t: SX) -> SX:
     """How far the term's branches at `start` and at `end` differ. That is about a jump's height, and zero if none."""
     own = {x.element_hash() for x in elements(term.q)}
-    others = ca.vertcat(ca.SX(0, 1), *(x for x in ca.symvar(term.value) if x.element_hash() not in own))
+    others = stacked([x for x in ca.symvar(term.value) if x.element_hash() not in own])
     graph = Graph(ca.vertcat(term.q, others), term.value)
     switches = set(_switches(graph, term.q.numel(), angles=_has_angles(term.traced)))
     ends = [graph.values(ca.vertcat(q, term.at(others, q, v, t))) for q in (start, end)]

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from .. import _checks
 from .._checks import Array, Indices
 from .._compile.tracing.agreement import Tracing
-from .._compile.tracing.symbol import SX, symbols
+from .._compile.tracing.symbol import SX, stacked, symbols
 from .._compile.tracing.trace import call, capital, is_built_in, named_arguments, require_equations
 from .._errors import ModelError
 from .._portable import Portable
@@ -138,7 +138,7 @@ def parameter_symbols(values: Mapping[str, Array], leading: int = 0) -> tuple[SX
     shapes = {name: value.shape[leading:] for name, value in values.items()}
     columns = {name: ca.SX.sym(name, int(np.prod(shape))) for name, shape in shapes.items()}
     named = {name: symbols(column, shapes[name]) for name, column in columns.items()}
-    return ca.vertcat(ca.SX(0, 1), *columns.values()), named
+    return stacked(list(columns.values())), named
 
 
 def named_symbols(column: SX, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import casadi as ca
 
 from .._checks import Indices
 from .._compile.tracing.graph import operate
-from .._compile.tracing.symbol import SX, Symbol, column, elements, symbols
+from .._compile.tracing.symbol import SX, Symbol, column, elements, stacked, symbols
 from .._model.originals import UsersTerm
 from .frames import JointFrames
 from .joint import Joint
@@ -42,7 +42,7 @@ def _rewritten(expression: SX, known: dict[int, SX], forbidden: set[int]) -> SX 
         else:
             values = [Symbol(known[x.element_hash()]) for x in operands]
             known[key] = operate(node.op(), *values).sx if values else node
-    return ca.vertcat(ca.SX(0, 1), *(known[x.element_hash()] for x in outputs))
+    return stacked([known[x.element_hash()] for x in outputs])
 
 
 def in_coordinates(

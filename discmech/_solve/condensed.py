@@ -17,7 +17,7 @@ from .._checks import Array, Indices
 from .._compile.ir.memory import Call, Memory, Namer, View
 from .._compile.ir.program import Clear, Program
 from .._compile.tracing.graph import round_off
-from .._compile.tracing.symbol import SX
+from .._compile.tracing.symbol import SX, stacked
 from .elements import Assignment, Element, Multipliers, Unknowns
 from .jacobian import Jacobian, slopes
 from .newton import Newton, rarely
@@ -166,7 +166,7 @@ class CondensedNewton(Newton):
 
         def propagated(x: SweepAssignment) -> dict[View, SX]:
             inputs = [y for y in x.reads if y.start in intermediates]
-            inherited = ca.vertcat(ca.SX(0, 1), *(squares[y.start][y.rows].x for y in inputs))
+            inherited = stacked([squares[y.start][y.rows].x for y in inputs])
             total = slopes(x.expanded(), inputs, rough=x.rough) ** 2 @ inherited
             total += round_off(ca.vertcat(*x.values.values())) ** 2
             ends = np.cumsum([0, *(value.numel() for value in x.values.values())]).tolist()

@@ -7,7 +7,7 @@ import casadi as ca
 from ..._checks import Array, Indices
 from ..ir.memory import Call
 from ..ir.program import Clear, Copy, Program, flat
-from ..tracing.symbol import Operand, Untraceable, elements
+from ..tracing.symbol import Operand, Untraceable, elements, stacked
 
 
 def as_function(program: Program, w: Array, inputs: Indices, outputs: Indices) -> ca.Function:
@@ -23,7 +23,7 @@ def as_function(program: Program, w: Array, inputs: Indices, outputs: Indices) -
         match instruction:
             case Call(kernel, offsets):
                 for starts in offsets.tolist():
-                    loaded = ca.vertcat(ca.SX(0, 1), *(values[starts[k] + entry] for k, entry in kernel.loads))
+                    loaded = stacked([values[starts[k] + entry] for k, entry in kernel.loads])
                     for ((k, entry), adds), value in zip(kernel.stores, elements(kernel.function(loaded)), strict=True):
                         values[starts[k] + entry] = values[starts[k] + entry] + value if adds else value
             case Clear(target):
@@ -32,4 +32,4 @@ def as_function(program: Program, w: Array, inputs: Indices, outputs: Indices) -
                 values[target.start : target.start + target.size] = values[source.start : source.start + target.size]
             case _:
                 raise Untraceable("it needs loops whose course depends on the numbers")
-    return ca.Function("program", [x], [ca.densify(ca.vertcat(ca.SX(0, 1), *(values[k] for k in outputs.tolist())))])
+    return ca.Function("program", [x], [ca.densify(stacked([values[k] for k in outputs.tolist()]))])

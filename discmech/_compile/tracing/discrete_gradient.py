@@ -14,7 +14,7 @@ import numpy as np
 
 from ..._checks import EPSILON
 from .graph import Graph, free_symbols, operate, partials
-from .symbol import SX, Symbol, column, elements
+from .symbol import SX, Symbol, column, elements, stacked
 
 _GAUSS = [(float(x), float(w)) for x, w in zip(*np.polynomial.legendre.leggauss(4), strict=True)]
 _COMPARISONS = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE)
@@ -23,7 +23,7 @@ _COMPARISONS = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE)
 def discrete_jacobian(f: SX, x: SX, x0: SX, x1: SX) -> SX:
     """A matrix D with D (x1 - x0) = f(x1) - f(x0), symmetric in x0 and x1, and ∂f/∂x where they meet."""
     own = {entry.element_hash() for entry in elements(x)}
-    fixed = ca.vertcat(ca.SX(0, 1), *(s for s in elements(free_symbols(f)) if s.element_hash() not in own))
+    fixed = stacked([s for s in elements(free_symbols(f)) if s.element_hash() not in own])
     graph = Graph(ca.vertcat(x, fixed), f)
     before, after = graph.values(ca.vertcat(x0, fixed)), graph.values(ca.vertcat(x1, fixed))
     dx = ca.SX.sym("dx", x.numel())

@@ -17,7 +17,7 @@ import casadi as ca
 import numpy as np
 
 from ..._checks import Array, Indices
-from ..._compile.tracing.symbol import SX
+from ..._compile.tracing.symbol import SX, stacked
 from ..._methods.variational.traced import Traced
 from ..._model.model import Model, pull_back
 from .coordinates import Coordinates, Point
@@ -106,7 +106,7 @@ class Equations:
         free = Point(*(ca.SX.sym("x", part.numel()) for part in at))
         ties = [(entry, name) for value, name in c.ties(theta, free) for entry in ca.vertsplit(value)]
         rows = [[*self._rows(free, nonholonomic=False), *ties], self._rows(free, nonholonomic=True)]
-        g, f = (ca.vertcat(ca.SX(0, 1), *(entry for entry, _ in kind)) for kind in rows)
+        g, f = (stacked([entry for entry, _ in kind]) for kind in rows)
         self.names = [name for kind in rows for _, name in kind]
         self.size, self.holonomic = len(self.names), g.numel()
 

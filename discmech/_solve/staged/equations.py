@@ -13,7 +13,7 @@ from ..._compile.ir.memory import Namer, View
 from ..._compile.ir.program import Clear, Program
 from ..._compile.ir.replicas import Replicas
 from ..._compile.tracing.graph import free_symbols, round_off
-from ..._compile.tracing.symbol import SX, elements
+from ..._compile.tracing.symbol import SX, elements, stacked
 from ..elements import Assignment, Element, Multipliers
 from ..newton import rarely
 
@@ -100,7 +100,7 @@ class StagedEquations:
         def bound(value: SX) -> SX:
             places = [memory.symbols[symbol.element_hash()] for symbol in elements(free_symbols(value))]
             found = [(view.x[i], errors_of(view).x[i]) for view, i in places if view.start in inheriting]
-            return round_off_after(value, *(ca.vertcat(ca.SX(0, 1), *(pair[k] for pair in found)) for k in (0, 1)))
+            return round_off_after(value, *(stacked([pair[k] for pair in found]) for k in (0, 1)))
 
         program: list[Program] = []
         for step in (*self.evaluate, *self.residuals):
